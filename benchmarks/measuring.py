@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from circle.arrays import Array
+from circle.ir.arrays import Array
 
 ROUNDS = 11
 

@@ -10,7 +10,7 @@ import numpy as np
 
 import circle
 from circle import GraphBuilder, Model, Tensor
-from circle.arrays import Array
+from circle.ir.arrays import Array
 
 
 def rotate_half(build: GraphBuilder, x: Tensor, sin: Tensor, cos: Tensor, bounds: list[Tensor]) -> Tensor:

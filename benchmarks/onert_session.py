@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from circle.arrays import Array
+from circle.ir.arrays import Array
 
 _TYPE_IDS = {"float32": 0, "int32": 1, "bool": 3, "uint8": 4, "int64": 5}
 

@@ -8,25 +8,25 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from circle import layout, schema
     from circle.builder import GraphBuilder
-    from circle.checks.verifier import verify
-    from circle.errors import CircleError
-    from circle.files.exporter import save
+    from circle.editing.extraction import extract
     from circle.files.importer import load
-    from circle.findings import Finding
     from circle.ir import Graph, Model, Operator, Signature, Tensor
-    from circle.opcodes import Opcode
+    from circle.ir.findings import Finding
+    from circle.ir.opcodes import Opcode
     from circle.optimizer import OptimizeReport, optimize
     from circle.partitioning.assignment import Assignment
-    from circle.partitioning.extraction import extract
     from circle.partitioning.joining import load_parts
     from circle.partitioning.partitioner import Partition, partition
     from circle.recipe.compiler import compile_recipe, load_recipe
     from circle.recipe.printer import to_recipe
+    from circle.reports.verification import verify
     from circle.runtime.diff import diff
     from circle.runtime.interpreter import Interpreter
     from circle.runtime.plan import Step
     from circle.runtime.seeding import seeded_inputs
+    from circle.saving import save
     from circle.schema import TensorType
+    from circle.support.errors import CircleError
 
 __version__ = "0.1.0"
 
@@ -65,16 +65,16 @@ __all__ = [
 # Each name is imported when it is first used, so that a command loads only what it needs.
 _MODULES = {
     "builder": "GraphBuilder",
-    "checks.verifier": "verify",
-    "errors": "CircleError",
-    "files.exporter": "save",
+    "reports.verification": "verify",
+    "support.errors": "CircleError",
+    "saving": "save",
     "files.importer": "load",
-    "findings": "Finding",
+    "ir.findings": "Finding",
     "ir": "Graph Model Operator Signature Tensor",
-    "opcodes": "Opcode",
+    "ir.opcodes": "Opcode",
     "optimizer": "OptimizeReport optimize",
     "partitioning.assignment": "Assignment",
-    "partitioning.extraction": "extract",
+    "editing.extraction": "extract",
     "partitioning.partitioner": "Partition partition",
     "partitioning.joining": "load_parts",
     "recipe.compiler": "compile_recipe load_recipe",
@@ -84,6 +84,12 @@ _MODULES = {
     "runtime.plan": "Step",
     "runtime.seeding": "seeded_inputs",
     "schema": "TensorType",
+    "quantization.quantizer": "quantize",
+    "editing.merging": "merge",
+    "editing.interface": "add_outputs change_outputs rename",
+    "runtime.generation": "generate",
+    "runtime.runners": "open_runner",
+    "partitioning.packing": "pack",
 }
 
 if not TYPE_CHECKING:

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from circle import arrays, dtypes
-from circle.errors import CircleError, about
-from circle.inference import Specs, infer_outputs, inferred_type
-from circle.ir import Graph, Model, Operator, Tensor
-from circle.opcodes import Opcode, option_tables, parse_opcode
+from circle.analysis.inference import Specs, infer_outputs, inferred_type
+from circle.ir import Graph, Model, Operator, Tensor, arrays, dtypes
+from circle.ir.opcodes import Opcode, option_tables, parse_opcode
 from circle.ops import declaration_of
 from circle.schema import TensorType
-from circle.table import Table
+from circle.support.errors import CircleError, about
+from circle.support.tables import Table
 
 Operand = Tensor | ArrayLike | None
 

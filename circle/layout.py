@@ -16,10 +16,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from circle import limits
-from circle.arrays import Array
-from circle.errors import CircleError
-from circle.text import shape_text
+from circle.ir.arrays import Array
+from circle.support import limits
+from circle.support.errors import CircleError
+from circle.support.text import shape_text
 
 __all__ = ["pack", "unpack"]
 

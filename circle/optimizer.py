@@ -6,12 +6,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from circle.checks.structure import require_sound
+from circle.analysis.structure import require_sound
+from circle.editing.pinning import pin_input_shapes
 from circle.ir import Model
-from circle.metadata import drop_positional_metadata
+from circle.ir.metadata import drop_positional_metadata
 from circle.passes import folding, rope, select_passes
 from circle.passes.journal import Journal
-from circle.pinning import pin_input_shapes
 from circle.rewrite.driver import Driver, Pass
 from circle.rewrite.scope import Scope, scopes
 from circle.targets import Target, find_target
@@ -56,7 +56,7 @@ def optimize(
     require_sound(model)
     if not verify:
         return _optimize(model, chosen, runtime, input_shapes)
-    from circle.copying import copy_model
+    from circle.ir import copy_model
     from circle.runtime.diff import require_same_results
 
     candidate = copy_model(model)

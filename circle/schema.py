@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from circle.table import Field, Kind, OpenEnum, Table
+from circle.support.tables import Field, Kind, OpenEnum, Table
 
 __all__ = [
     "ATan2Options",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from circle.opcodes import Opcode, option_tables
+from circle.ir.opcodes import Opcode, option_tables
 from circle.ops import DECLARATIONS, Declaration
 from circle.ops.registry import DECLARED, SAME
 

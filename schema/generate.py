@@ -30,7 +30,7 @@ HEADER = '''\
 
 from __future__ import annotations
 
-from circle.table import Field, Kind, OpenEnum, Table
+from circle.support.tables import Field, Kind, OpenEnum, Table
 
 '''
 

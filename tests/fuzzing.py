@@ -16,14 +16,16 @@ if __name__ == "__main__":
 
     atheris.instrument_imports(include=["circle"]).__enter__()
 
-import circle
-from circle import CircleError, limits
 from circle.checks import rules
+
+import circle
+from circle import CircleError
 from circle.files.exporter import file_pieces
 from circle.files.importer import load_damaged
 from circle.partitioning.assignment import parse_part_file
 from circle.reports import cost, dot, kernels, listing
-from circle.text import decode_text
+from circle.support import limits
+from circle.support.text import decode_text
 
 ROOT = Path(__file__).parent.parent
 _FOLDER = tempfile.TemporaryDirectory()

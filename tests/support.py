@@ -12,6 +12,7 @@ import pytest
 from click.testing import CliRunner
 
 import circle
+from circle.ir import copy_model
 
 ROOT = Path(__file__).parent.parent
 MODELS, RECIPES = ROOT / "res/models", ROOT / "res/recipes"
@@ -132,3 +133,21 @@ def shell(script, folder, **options):
     return subprocess.run(
         ["bash", "-c", script], cwd=folder, env=environment, capture_output=True, text=True, **options
     )
+
+
+def interface(model):
+    ends = [(t.name, t.dtype, t.shape, t.stored_shape) for t in (*model.graph.inputs, *model.graph.outputs)]
+    return ends, [(s.key, [(name, t.name) for name, t in s.inputs + s.outputs]) for s in model.signatures]
+
+
+def check_round_trip(path, folder):
+    first, second = folder / "first.circle", folder / "second.circle"
+    circle.save(circle.load(path), first)
+    circle.save(copy_model(circle.load(first)), second)
+    assert first.read_bytes() == second.read_bytes()
+    assert all(buffer.offset % 16 == 0 for buffer, _ in circle.load(first).layout.buffers if buffer)
+    return first
+
+
+def modes(model):
+    return [op.option("mode").name for op in model.all_operators() if op.kind == "ROPE"]

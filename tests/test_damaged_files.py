@@ -7,12 +7,13 @@ import struct
 
 import fuzzing
 import pytest
+from sketches import counting_loop
 from support import LLAMA, cli, refusal
-from test_running import counting_loop
 
 import circle
-from circle import limits, schema
+from circle import schema
 from circle.files.writer import Writer
+from circle.support import limits
 
 MUTATIONS = int(os.environ.get("MUTATIONS", "1500"))
 NUMBERS, NAMES = b"0 1 2 3 -1 -2 7 2147483647 1e99 nan", b'"" "x" "y" "i" "Add" "Pack" "Split" "While" "Tile" "Range"'

@@ -12,8 +12,8 @@ import pytest
 from support import COMMANDS, ROOT, cli, executable, shell
 
 import circle
-from circle import limits
 from circle.passes import PASSES
+from circle.support import limits
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 

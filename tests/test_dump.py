@@ -7,8 +7,8 @@ import sys
 
 import peer
 import pytest
+from sketches import single
 from support import LLAMA, MODELS, RECIPES, cli, each_shared, refusal, shell
-from test_kernels import single
 
 import circle
 from circle.reports.cost import costs_by_opcode

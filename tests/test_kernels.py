@@ -9,26 +9,20 @@ import ml_dtypes
 import numpy as np
 import pytest
 from runtimes import invoke, litert, on_litert
+from sketches import single
 from support import assert_close, matches_litert, normal, reloaded, run
 
 import circle
-from circle import Tensor, TensorType, arrays, schema
-from circle.buffer import Buffer
-from circle.inference import Inference
+from circle import Tensor, TensorType, schema
+from circle.analysis.inference import Inference
+from circle.ir import arrays
+from circle.ir.buffer import Buffer
 
 BOTH = (False, True)
 
 
 def ints(*shape, high=9):
     return np.random.default_rng(shape).integers(-high, high, shape, np.int32)
-
-
-def single(opcode, *operands, **options):
-    """A model of one operator, and its inputs: tuples are float inputs, and anything else is a constant."""
-    build = circle.GraphBuilder()
-    inputs = {i: normal(*shape, seed=i) for i, shape in enumerate(operands) if isinstance(shape, tuple)}
-    tensors = [build.input(f"x{i}", operand) if i in inputs else operand for i, operand in enumerate(operands)]
-    return build.model(build.multi_op(opcode, *tensors, **options)), [*inputs.values()]
 
 
 def windows():

@@ -5,6 +5,7 @@ import random
 
 import numpy as np
 import pytest
+from known_differences import KNOWN_DIFFERENCES
 from runtimes import needs_onert, on_litert, on_onert
 from support import (
     ALL_MODELS,
@@ -16,6 +17,7 @@ from support import (
     each,
     each_shared,
     errors,
+    interface,
     kinds,
     matches_litert,
     name_of,
@@ -27,14 +29,11 @@ from support import (
     stored_values,
     values_path,
 )
-from test_rope_fusion import interface
-from test_stored_values import KNOWN_DIFFERENCES
 
 import circle
 from circle import Tensor, schema
-from circle.buffer import Buffer
-from circle.copying import copy_model
-from circle.ir import Metadata, Operator
+from circle.ir import Metadata, Operator, copy_model
+from circle.ir.buffer import Buffer
 from circle.passes import PASSES
 
 

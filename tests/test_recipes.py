@@ -10,12 +10,14 @@ import pytest
 from google.protobuf import descriptor_pb2, text_format
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from sketches import sample
 from support import (
     ALL_MODELS,
     LLAMA,
     RECIPES,
     SHARED,
     assert_close,
+    check_round_trip,
     cli,
     each_shared,
     errors,
@@ -25,16 +27,14 @@ from support import (
     refusal,
     run,
 )
-from test_round_trip import check_round_trip
-from test_schema import sample
 
 import circle
-from circle import limits
-from circle.opcodes import option_tables
+from circle.ir.opcodes import option_tables
 from circle.recipe import syntax
 from circle.recipe.dialect import type_name
 from circle.recipe.fields import repeated, scalar_text
-from circle.table import Kind
+from circle.support import limits
+from circle.support.tables import Kind
 
 
 def partial_rotation(_, x, sin, cos):

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from runtimes import needs_onert, on_onert
+from sketches import rope_model
 from support import (
     LLAMA,
     MODELS,
@@ -11,7 +12,9 @@ from support import (
     cli,
     each_shared,
     errors,
+    interface,
     kinds,
+    modes,
     needs_shared,
     normal,
     read_json,
@@ -20,20 +23,13 @@ from support import (
     run,
     stored_values,
 )
-from test_rope_kernel import rope_model
-from test_rope_properties import modes
 
 import circle
 from circle import passes
-from circle.copying import copy_model
+from circle.ir import copy_model
 from circle.rewrite.driver import Pass, on
 
 CORPUS = ("exports/*.circle", "exports/*.tflite", "rope-cases/*.circle")
-
-
-def interface(model):
-    ends = [(t.name, t.dtype, t.shape, t.stored_shape) for t in (*model.graph.inputs, *model.graph.outputs)]
-    return ends, [(s.key, [(name, t.name) for name, t in s.inputs + s.outputs]) for s in model.signatures]
 
 
 def manifest_entry(path):

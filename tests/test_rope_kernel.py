@@ -4,17 +4,12 @@ import formulas
 import numpy as np
 import pytest
 from runtimes import needs_onert, on_onert
+from sketches import rope_model
 from support import assert_close, normal, run
 
 import circle
 
 MODES = ["GPT_NEOX", "GPT_J"]
-
-
-def rope_model(mode, *shapes):
-    build = circle.GraphBuilder()
-    operands = [build.input(name, shape) for name, shape in zip(("x", "sin", "cos"), shapes, strict=True)]
-    return build.model([build.op("ROPE", *operands, mode=mode)])
 
 
 @pytest.mark.parametrize("mode", MODES)

@@ -9,10 +9,10 @@ import formulas
 import pytest
 from runtimes import needs_onert, on_onert
 from spellings import Spelling, corrupt, is_finite
-from support import assert_close, errors, kinds, run
+from support import assert_close, errors, kinds, modes, run
 
 import circle
-from circle.copying import copy_model
+from circle.ir import copy_model
 
 BATCHES = 8
 EXAMPLES = int(os.environ.get("ROPE_EXAMPLES", "800"))
@@ -22,10 +22,6 @@ def spelled(seed):
     build = circle.GraphBuilder()
     spelling = Spelling(build, seed)
     return build.model([spelling.output, *(t for t in spelling.side_outputs if t is not spelling.output)]), spelling
-
-
-def modes(model):
-    return [op.option("mode").name for op in model.all_operators() if op.kind == "ROPE"]
 
 
 @pytest.mark.parametrize("batch", range(BATCHES))

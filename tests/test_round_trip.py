@@ -11,28 +11,30 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from runtimes import on_litert
-from support import LLAMA, MODELS, assert_close, cli, each_shared, normal, refusal, reloaded, run, stored_values
-from test_schema import sample
+from sketches import sample, wide_layer
+from support import (
+    LLAMA,
+    MODELS,
+    assert_close,
+    check_round_trip,
+    cli,
+    each_shared,
+    normal,
+    refusal,
+    reloaded,
+    run,
+    stored_values,
+)
 
 import circle
 from circle import schema
-from circle.buffer import Buffer
-from circle.copying import copy_model
 from circle.files import exporter
 from circle.files.writer import Writer
 from circle.ir import Graph, Metadata, Model, Operator, Signature, Tensor
-from circle.table import Field, Kind, Table
+from circle.ir.buffer import Buffer
+from circle.support.tables import Field, Kind, Table
 
 OPTION_TABLES = [*schema.BuiltinOptions.values(), *schema.BuiltinOptions2.values()]
-
-
-def check_round_trip(path, folder):
-    first, second = folder / "first.circle", folder / "second.circle"
-    circle.save(circle.load(path), first)
-    circle.save(copy_model(circle.load(first)), second)
-    assert first.read_bytes() == second.read_bytes()
-    assert all(buffer.offset % 16 == 0 for buffer, _ in circle.load(first).layout.buffers if buffer)
-    return first
 
 
 @each_shared("*/*.circle", "one-suite/recipes/*/expected.circle")
@@ -141,12 +143,6 @@ def test_random_models_round_trip(model, tmp_path_factory):
     assert (
         check_round_trip(folder / "reloaded.circle", folder).read_bytes() == (folder / "reloaded.circle").read_bytes()
     )
-
-
-def wide_layer():
-    build = circle.GraphBuilder()
-    x = build.op("FULLY_CONNECTED", build.input("x", (1, 1500)), normal(1501, 1500), normal(1501))
-    return build.model([build.op("FULLY_CONNECTED", x, normal(333, 1501), None)])
 
 
 def test_large_weights_are_mapped_and_survive_saving_over_their_file(tmp_path):

@@ -5,12 +5,13 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from sketches import counting_loop, single
 from support import LLAMA, MODELS, assert_close, cli, normal, refusal, run, stored_values
-from test_kernels import single
 
 import circle
-from circle import Tensor, limits
+from circle import Tensor
 from circle.runtime.comparison import compare
+from circle.support import limits
 
 VALUES = LLAMA.with_suffix(".npz")
 
@@ -71,15 +72,6 @@ def test_a_kernel_of_ones_own():
     assert modes == ["GPT_NEOX"] * 4 and [step.operator for step in steps] == model.graph.operators
     with pytest.raises(circle.CircleError, match=r"ROPE .* its kernel gave the shape \[1, 1, 1, 16\]"):
         circle.Interpreter(model, kernels={circle.Opcode.ROPE: lambda x, sin, cos: sin}).run(inputs)
-
-
-def counting_loop(step):
-    condition, body, main = (circle.GraphBuilder() for _ in range(3))
-    condition.finish([condition.op("LESS", condition.input("i", (), "INT32"), 5)])
-    body.finish([body.op("ADD", body.input("i", (), "INT32"), step)])
-    start = main.input("start", (), "INT32")
-    end = main.op("WHILE", start, like=start, cond_subgraph_index=1, body_subgraph_index=2)
-    return main.model([end], [condition.graph, body.graph])
 
 
 def test_a_loop_without_end_stops_at_the_limit(monkeypatch):

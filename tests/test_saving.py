@@ -7,8 +7,8 @@ import subprocess
 import sys
 
 import pytest
+from sketches import wide_layer
 from support import LLAMA, cli, executable, refusal
-from test_round_trip import wide_layer
 
 import circle
 from circle.files import atomic

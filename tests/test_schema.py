@@ -1,18 +1,18 @@
 """Our schema against the `circle-schema` package, and against the published facts."""
 
 import re
-import struct
 
 import flatbuffers.util
 import numpy as np
 import peer
 import pytest
+from sketches import sample
 from support import ROOT, SHARED, needs_shared, read_json
 
 import circle
 from circle import schema
 from circle.files.writer import Writer
-from circle.table import Kind, OpenEnum, Table
+from circle.support.tables import Kind, OpenEnum, Table
 
 DEFINED = {name: getattr(schema, name) for name in schema.__all__}
 TABLES = {name: each for name, each in DEFINED.items() if isinstance(each, type) and issubclass(each, Table)}
@@ -52,17 +52,6 @@ def test_enum_values(name):
 @pytest.mark.parametrize("name", UNIONS)
 def test_union_tags(name):
     assert {"NONE": 0} | {table.__name__: tag for tag, table in UNIONS[name].items()} == peer_constants(name)
-
-
-def sample(field):
-    """A value that fills the field's width, so that a wrong slot, width or sign shows."""
-    if field.kind in (Kind.TABLE, Kind.TABLES, Kind.UNION):
-        table = field.table or field.members[1]
-        return (table(), table()) if field.kind is Kind.TABLES else table()
-    if field.kind in (Kind.STRING, Kind.BYTES):
-        return "text" if field.kind is Kind.STRING else b"\x01\xff"
-    (number,) = struct.unpack_from("<" + field.code, bytes(range(0x91 + field.slot, 0xA9 + field.slot)))
-    return (number, number) if field.kind is Kind.VECTOR else number
 
 
 @pytest.mark.parametrize("name", TABLES)

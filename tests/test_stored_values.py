@@ -2,18 +2,15 @@
 
 import numpy as np
 import pytest
+from known_differences import KNOWN_DIFFERENCES
 from runtimes import invoke, litert, on_litert
 from support import MODELS, assert_close, each_shared, matches_litert, name_of, run, stored_values, values_path
 
 import circle
-from circle.inference import Inference, inferred_type
+from circle.analysis.inference import Inference, inferred_type
 
 # Where the stored values are not the operator's meaning, and what is.
-KNOWN_DIFFERENCES = {
-    "FullyConnected_I4_002": "LiteRT rounds the float input to int8 first; we multiply by the exact weights",
-    "FullyConnected_U8_000": "LiteRT reads these UINT8 weights as INT8, and rounds the input too",
-    "LocalResponseNormalization_000": "LiteRT's reference kernel leaves out the window's last channel",
-}
+
 SUITE_MODELS = "one-suite/recipes/*/expected.circle"
 
 

@@ -6,8 +6,8 @@ import sys
 import numpy as np
 import pytest
 from runtimes import needs_onert, on_onert
+from sketches import single
 from support import LLAMA, ROOT, cli, each_shared, errors, normal, run, stored_values, values_path
-from test_kernels import single
 
 import circle
 from circle.targets import ONERT

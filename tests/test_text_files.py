@@ -6,8 +6,8 @@ import pytest
 from support import LLAMA, RECIPES, cli, refusal
 
 import circle
-from circle import limits
-from circle.checks.rules import read_rules
+from circle.analysis.rule_files import read_rules
+from circle.support import limits
 
 FOLDER = RECIPES / "Net_RoPE_Partial"
 PART = "[partition]\nbackends=cpu,npu\ndefault=cpu\ncomply=opcode\n\n[OPCODE]\nADD=npu\nFULLY_CONNECTED=npu\n"

@@ -4,11 +4,11 @@ import json
 
 import peer
 import pytest
+from sketches import rope_model
 from support import ALL_MODELS, LLAMA, SHARED, cli, each_shared, errors, name_of, needs_shared, refusal
-from test_rope_kernel import rope_model
 
 import circle
-from circle.checks.rules import read_rules
+from circle.analysis.rule_files import read_rules
 
 FAULTY_IN_ONES_SUITE = {
     "ExpandDims_001": "axis 1 is out of range for rank 1",

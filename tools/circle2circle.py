@@ -6,10 +6,10 @@ from collections.abc import Callable
 import click
 
 import circle
-from circle.errors import CircleError, about
 from circle.passes import O1, PASSES, select_passes
+from circle.support.errors import CircleError, about
+from circle.support.text import columns
 from circle.targets import TARGETS
-from circle.text import columns
 
 from .common import command, external_option, inputs_option, save_model, say, seed_option, show, warn
 from .progress import progress

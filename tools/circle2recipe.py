@@ -3,8 +3,8 @@ from __future__ import annotations
 import click
 
 import circle
-from circle.errors import about
 from circle.files.atomic import write_text
+from circle.support.errors import about
 
 from .common import command, default_output, require_distinct, show, warn
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import gc
 import os
 import signal
 import sys
@@ -15,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 import circle
-from circle.errors import CircleError
-from circle.text import printable
+from circle.support.errors import CircleError
+from circle.support.text import printable
 
 from .progress import progress
 
@@ -51,7 +50,8 @@ def command(name: str, *examples: str) -> Callable[[Callable[..., None]], click.
     def decorate(function: Callable[..., None]) -> click.Command:
         @functools.wraps(function)
         def guarded(**arguments: Any) -> None:
-            with _exit_codes(), _tuned_process(), progress.running(name):
+            with _exit_codes(), progress.running(name):
+                _prepare_process()
                 function(**arguments)
 
         epilog = "\b\nExample:\n" + "\n".join(f"  {name} {example}" for example in examples)
@@ -75,19 +75,13 @@ def _exit_codes() -> Iterator[None]:
         sys.exit(1)
 
 
-@contextmanager
-def _tuned_process() -> Iterator[None]:
+def _prepare_process() -> None:
     if hasattr(sys.stdout, "reconfigure"):
         # What goes into a file or a pipe, such as a recipe, must not depend on the locale.
         sys.stdout.reconfigure(encoding=None if sys.stdout.isatty() else "utf-8", errors="backslashreplace")
     if threading.current_thread() is threading.main_thread():
         # As an exception, termination lets a save take its temporary files away.
         signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        yield
-    finally:
-        gc.freeze()  # Or Python would walk everything once more at exit.
-        gc.enable()
 
 
 def show(lines: Iterable[str]) -> None:

@@ -3,9 +3,9 @@ from __future__ import annotations
 import click
 
 import circle
-from circle.errors import CircleError, about
 from circle.runtime.diff import structural_diff
 from circle.runtime.npz import read_inputs
+from circle.support.errors import CircleError, about
 
 from .common import command, inputs_option, load_model_or_parts, say, seed_option, tolerance_option
 

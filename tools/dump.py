@@ -4,12 +4,12 @@ from collections.abc import Iterable
 
 import click
 
-from circle.checks.structure import structure_findings
-from circle.errors import about
+from circle.analysis.structure import structure_findings
 from circle.files.importer import load_damaged
 from circle.ir import Model
 from circle.reports import listing
-from circle.text import printable
+from circle.support.errors import about
+from circle.support.text import printable
 
 from .common import command, show, warn
 

@@ -3,10 +3,10 @@ from __future__ import annotations
 import click
 
 import circle
-from circle.errors import about
-from circle.partitioning.extraction import tensor_named
+from circle.editing.extraction import tensor_named
 from circle.runtime.npz import write_npy
-from circle.text import counted, shape_text
+from circle.support.errors import about
+from circle.support.text import counted, shape_text
 
 from .common import command, require_distinct, save_model, say
 

@@ -5,8 +5,8 @@ import os
 import click
 
 import circle
-from circle.errors import about
 from circle.partitioning.assignment import Assignment, split_backends
+from circle.support.errors import about
 
 from .common import command, say, show, warn
 from .progress import progress

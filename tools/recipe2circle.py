@@ -3,7 +3,7 @@ from __future__ import annotations
 import click
 
 import circle
-from circle.opcodes import Opcode
+from circle.ir.opcodes import Opcode
 from circle.targets import ONERT
 
 from .common import command, default_output, external_option, require_distinct, save_model, seed_option, warn

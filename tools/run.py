@@ -6,14 +6,14 @@ from contextlib import ExitStack
 import click
 
 import circle
-from circle.arrays import Array
-from circle.errors import CircleError, about
 from circle.ir import Model
+from circle.ir.arrays import Array
 from circle.reports.tracing import Profile, Trace, value_range
 from circle.runtime import npz
 from circle.runtime.comparison import compare_all
 from circle.runtime.plan import Step
-from circle.text import columns, printable, shape_text
+from circle.support.errors import CircleError, about
+from circle.support.text import columns, printable, shape_text
 
 from .common import (
     command,

@@ -3,8 +3,8 @@ from __future__ import annotations
 import click
 
 import circle
-from circle.checks.structure import require_sound
-from circle.errors import about
+from circle.analysis.structure import require_sound
+from circle.support.errors import about
 
 from .common import command, external_option, save_model
 

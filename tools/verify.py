@@ -7,10 +7,10 @@ from typing import Any
 import click
 
 import circle
-from circle.checks.rules import check_rules, read_rules
+from circle.analysis.rule_files import check_rules, read_rules
 from circle.reports.values import jsonable
+from circle.support.text import counted
 from circle.targets import TARGETS
-from circle.text import counted
 
 from .common import command, say, show
 

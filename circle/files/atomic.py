@@ -10,8 +10,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
-from circle.errors import CircleError, StrPath, about
-from circle.text import name_bytes
+from circle.support.errors import CircleError, StrPath, about
+from circle.support.text import name_bytes
 
 
 def _hidden_name(folder: str) -> str:

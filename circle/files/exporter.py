@@ -7,15 +7,15 @@ from collections.abc import Iterable, Iterator
 from typing import Any, TypeVar
 
 from circle import schema
-from circle.buffer import Buffer
-from circle.errors import CircleError, StrPath, about
 from circle.files.atomic import atomic_write
 from circle.files.importer import opcode_of
 from circle.files.streaming import Progress, write_pieces
 from circle.files.writer import ALIGNMENT, Placed, Writer
 from circle.ir import Graph, Model, Operator, Signature, Tensor, stored_shape_of
-from circle.opcodes import Opcode
-from circle.table import Table, UnknownTable
+from circle.ir.buffer import Buffer
+from circle.ir.opcodes import Opcode
+from circle.support.errors import CircleError, StrPath, about
+from circle.support.tables import Table, UnknownTable
 
 T = TypeVar("T", bound=Table)
 CodeKey = tuple[Opcode, int, str | None]

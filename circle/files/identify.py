@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from circle import schema
-from circle.errors import CircleError
 from circle.files import tflite
+from circle.support.errors import CircleError
 
 _OTHER_FORMATS = (
     (b"version https://git-lfs", "a Git LFS pointer; fetch the model with `git lfs pull`"),

@@ -6,16 +6,17 @@ import io
 from collections.abc import Sequence
 from typing import TypeVar
 
-from circle import limits, schema
-from circle.buffer import Buffer, MappedFile
-from circle.errors import CircleError, StrPath, about
+from circle import schema
 from circle.files import tflite
 from circle.files.identify import identifier_of
 from circle.files.reader import Reader
-from circle.findings import Finding, place_of
 from circle.ir import FileLayout, Graph, Metadata, Model, Operator, Signature, Tensor, shape_from_stored
-from circle.opcodes import Opcode
-from circle.table import Table
+from circle.ir.buffer import Buffer, MappedFile
+from circle.ir.findings import Finding, place_of
+from circle.ir.opcodes import Opcode
+from circle.support import limits
+from circle.support.errors import CircleError, StrPath, about
+from circle.support.tables import Table
 
 T = TypeVar("T")
 

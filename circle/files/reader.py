@@ -7,10 +7,11 @@ import struct
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
-from circle import limits, schema
-from circle.buffer import Buffer, MappedFile
-from circle.errors import CircleError
-from circle.table import Field, Kind, Table, UnknownTable
+from circle import schema
+from circle.ir.buffer import Buffer, MappedFile
+from circle.support import limits
+from circle.support.errors import CircleError
+from circle.support.tables import Field, Kind, Table, UnknownTable
 
 T = TypeVar("T", bound=Table)
 Decoder = Callable[[Any, int, dict[str, Any]], Any]

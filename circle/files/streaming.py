@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import BinaryIO
 
-from circle.buffer import CHUNK_BYTES, Buffer
+from circle.ir.buffer import CHUNK_BYTES, Buffer, PromisedBuffer
 
 Progress = Callable[[int, int], None]
 Pieces = Sequence[bytes | Buffer]
@@ -31,9 +31,15 @@ def write_pieces(pieces: Pieces, output: BinaryIO, progress: Progress | None = N
         with suppress(OSError):
             os.posix_fallocate(descriptor, 0, total)
     chunks: deque[tuple[Buffer, int, int]] = deque()
-    position = 0
+    position = promised = 0
     for piece in pieces:
-        if in_place and isinstance(piece, Buffer) and len(piece) > _LARGE_PIECE_BYTES:
+        if isinstance(piece, PromisedBuffer):
+            # Its bytes come only in order, and making them is the slow part.
+            output.writelines(piece.chunks())
+            promised += len(piece)
+            if progress:
+                progress(promised, total)
+        elif in_place and isinstance(piece, Buffer) and len(piece) > _LARGE_PIECE_BYTES:
             chunks.extend((piece, start, position + start) for start in range(0, len(piece), CHUNK_BYTES))
             output.seek(position + len(piece))
         else:

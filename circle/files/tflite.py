@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from circle import schema
 from circle.schema import TensorType
-from circle.table import Field, Kind, Table
+from circle.support.tables import Field, Kind, Table
 
 IDENTIFIER = b"TFL3"
 

@@ -10,9 +10,9 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from circle.errors import CircleError
-from circle.table import Field, Kind, Table, UnknownTable
-from circle.text import name_bytes
+from circle.support.errors import CircleError
+from circle.support.tables import Field, Kind, Table, UnknownTable
+from circle.support.text import name_bytes
 
 ALIGNMENT = 16
 _PADDINGS = [bytes(size) for size in range(ALIGNMENT)]

@@ -7,13 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from circle.arrays import Array, Result
-from circle.errors import CircleError
-from circle.opcodes import Opcode
+from circle.ir.arrays import Array, Result
+from circle.ir.opcodes import Opcode
 from circle.ops.elementwise import erf, unary
 from circle.ops.registry import operator
 from circle.ops.shapes import broadcast, same_as_first
 from circle.schema import ActivationFunctionType as Activation
+from circle.support.errors import CircleError
 
 _FUSED: dict[Activation, Callable[[Array], Array]] = {
     Activation.NONE: lambda x: x,

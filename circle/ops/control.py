@@ -4,22 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-from circle.arrays import Array
 from circle.ir import Shape
-from circle.opcodes import Opcode
+from circle.ir.arrays import Array
+from circle.ir.opcodes import Opcode
 from circle.ops.registry import DECLARED, operator
-from circle.ops.shapes import Spec, Undecided, require
-from circle.text import shape_text
+from circle.ops.shapes import Spec, Undecided, ensure
+from circle.support.text import shape_text
 
 Call = Callable[[int, Sequence[Array]], list[Array]]
 
 
 def _from_subgraphs(*_: Spec) -> list[Shape]:
-    raise Undecided  # `circle.inference` looks into the subgraphs, where it has the model.
+    raise Undecided  # `circle.analysis.inference` looks into the subgraphs, where it has the model.
 
 
 def _holds(condition: Array) -> bool:
-    require(condition.size == 1, f"a condition of shape {shape_text(condition.shape)} must have one element")
+    ensure(condition.size == 1, f"a condition of shape {shape_text(condition.shape)} must have one element")
     return bool(condition.item())
 
 

@@ -9,14 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from circle import limits
-from circle.arrays import Array
 from circle.ir import Operator, Shape
-from circle.opcodes import Opcode
+from circle.ir.arrays import Array
+from circle.ir.opcodes import Opcode
 from circle.ops.linear import check_bias
 from circle.ops.registry import operator
-from circle.ops.shapes import Dim, Spec, agree, quotient, require
+from circle.ops.shapes import Dim, Spec, agree, ensure, quotient
 from circle.schema import Padding
+from circle.support import limits
 
 
 class Slide(NamedTuple):
@@ -48,8 +48,8 @@ def _slides(op: Operator, height: int, width: int) -> tuple[Slide, Slide]:
     def slide(taps: int, axis: str) -> Slide:
         dilation = getattr(op.options, f"dilation_{axis}_factor", 1)
         result = Slide(taps, op.option(f"stride_{axis}"), dilation, op.option("padding"))
-        require(min(result[:3]) > 0, "the window's size, stride and dilation must be positive")
-        require(result.padding.is_known, "the padding is neither SAME nor VALID")
+        ensure(min(result[:3]) > 0, "the window's size, stride and dilation must be positive")
+        ensure(result.padding.is_known, "the padding is neither SAME nor VALID")
         return result
 
     return slide(height, "h"), slide(width, "w")
@@ -68,7 +68,7 @@ def _taps(x: Array, op: Operator, height: int, width: int, fill: float = 0) -> I
     down, across = _slides(op, height, width)
     _, rows, columns, _ = x.shape
     top, left = down.margins(rows), across.margins(columns)
-    require(height * width <= 4096 + 4 * rows * columns, "its window is far larger than its input")
+    ensure(height * width <= 4096 + 4 * rows * columns, "its window is far larger than its input")
     limits.check_allocation(x[:, :1, :1].nbytes * (rows + sum(top)) * (columns + sum(left)), "its padded input")
     padded = np.pad(x, [(0, 0), top, left, (0, 0)], constant_values=fill)
     if not down.positions(rows) or not across.positions(columns):

@@ -9,13 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from circle import arrays
-from circle.arrays import Array, Result
-from circle.ir import Operator, Shape
-from circle.opcodes import Opcode
+from circle.ir import Operator, Shape, arrays
+from circle.ir.arrays import Array, Result
+from circle.ir.opcodes import Opcode
+from circle.ir.quantization import round_half_away
 from circle.ops.registry import DECLARED, SAME, ResultType, operator
-from circle.ops.shapes import Spec, broadcast, common_shape, require, same_as_first
-from circle.quantization import round_half_away
+from circle.ops.shapes import Spec, broadcast, common_shape, ensure, same_as_first
 from circle.schema import TensorType
 
 
@@ -34,7 +33,7 @@ def erf(x: Array) -> Array:
 
 
 def _divisor(y: Array) -> Array:
-    require(y.dtype.kind == "f" or y.all(), "an integer is divided by zero")
+    ensure(y.dtype.kind == "f" or y.all(), "an integer is divided by zero")
     return y
 
 
@@ -128,7 +127,7 @@ def select(condition: Array, x: Array, y: Array) -> Array:
 
 @operator(Opcode.FAKE_QUANT, "F", infer=same_as_first)
 def fake_quant(x: Array, *, min: float, max: float, num_bits: int, narrow_range: bool) -> Result:
-    require(min < max and 2 <= num_bits <= 16, "it needs min < max, and 2 to 16 bits")
+    ensure(min < max and 2 <= num_bits <= 16, "it needs min < max, and 2 to 16 bits")
     lowest, highest = int(narrow_range), (1 << num_bits) - 1
     scale = np.float32((max - min) / (highest - lowest))
     zero = round_half_away(np.asarray(lowest - min / scale).clip(lowest, highest))

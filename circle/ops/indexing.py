@@ -6,12 +6,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from circle.arrays import Array
-from circle.errors import CircleError
 from circle.ir import Shape
-from circle.opcodes import Opcode
+from circle.ir.arrays import Array
+from circle.ir.opcodes import Opcode
 from circle.ops.registry import operator
-from circle.ops.shapes import Spec, agree, axis_in, common_shape, require, same_as_first, static
+from circle.ops.shapes import Spec, agree, axis_in, common_shape, ensure, same_as_first, static
+from circle.support.errors import CircleError
 
 
 def within(indices: Array, size: int) -> Array:
@@ -29,7 +29,7 @@ def _coordinates(indices: Array, shape: Sequence[int]) -> tuple[Array, ...]:
 def _gather_shape(x: Spec, indices: Spec, *, axis: int, batch_dims: int) -> Shape:
     axis = axis_in(axis, x.rank)
     batch_dims += indices.rank if batch_dims < 0 else 0
-    require(0 <= batch_dims <= min(axis, indices.rank), f"batch_dims {batch_dims} is out of range")
+    ensure(0 <= batch_dims <= min(axis, indices.rank), f"batch_dims {batch_dims} is out of range")
     common_shape([x.shape[:batch_dims], indices.shape[:batch_dims]])
     return (*x.shape[:axis], *indices.shape[batch_dims:], *x.shape[axis + 1 :])
 

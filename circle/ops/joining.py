@@ -7,11 +7,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from circle.arrays import Array
 from circle.ir import Operator, Shape
-from circle.opcodes import Opcode
+from circle.ir.arrays import Array
+from circle.ir.opcodes import Opcode
 from circle.ops.registry import operator
-from circle.ops.shapes import Dim, Spec, agree, axis_in, common_shape, quotient, replaced, require, total
+from circle.ops.shapes import Dim, Spec, agree, axis_in, common_shape, ensure, quotient, replaced, total
 
 
 def _concatenation_shape(*parts: Spec, axis: int) -> Shape:
@@ -49,10 +49,10 @@ def unpack(x: Array, *, axis: int) -> list[Array]:
 
 
 def _piece_sizes(whole: Dim, sizes: Sequence[Dim]) -> list[Dim]:
-    require(list(sizes).count(-1) <= 1, "more than one size is -1")
+    ensure(list(sizes).count(-1) <= 1, "more than one size is -1")
     taken = total([size for size in sizes if size != -1])
     rest = None if whole is None or taken is None else whole - taken
-    require(-1 in sizes or not rest, f"sizes {list(sizes)} do not add up to {whole}")
+    ensure(-1 in sizes or not rest, f"sizes {list(sizes)} do not add up to {whole}")
     return [rest if size == -1 else size for size in sizes]
 
 

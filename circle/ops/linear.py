@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from circle.arrays import Array, Result
 from circle.ir import Shape
-from circle.opcodes import Opcode
+from circle.ir.arrays import Array, Result
+from circle.ir.opcodes import Opcode
 from circle.ops.registry import operator
-from circle.ops.shapes import Dim, Spec, agree, broadcast_shapes, product, quotient, require
+from circle.ops.shapes import Dim, Spec, agree, broadcast_shapes, ensure, product, quotient
 from circle.schema import FullyConnectedOptionsWeightsFormat as WeightsFormat
 
 
@@ -31,7 +31,7 @@ def fully_connected(
     x: Array, weights: Array, bias: Array | None = None, *, keep_num_dims: bool, weights_format: WeightsFormat
 ) -> Array:
     if weights_format:
-        require(
+        ensure(
             weights_format is WeightsFormat.SHUFFLED16x1FLOAT32,
             f"weights in {weights_format.name} format are not supported",
         )

@@ -6,11 +6,11 @@ import math
 
 import numpy as np
 
-from circle.arrays import Array, Result
 from circle.ir import Shape
-from circle.opcodes import Opcode
+from circle.ir.arrays import Array, Result
+from circle.ir.opcodes import Opcode
 from circle.ops.registry import operator
-from circle.ops.shapes import Spec, agree, product, require
+from circle.ops.shapes import Spec, agree, ensure, product
 
 
 def _per_channel_shape(x: Spec, *parameters: Spec) -> Shape:
@@ -50,7 +50,7 @@ def l2_normalization(x: Array) -> Result:
 
 @operator(Opcode.LOCAL_RESPONSE_NORMALIZATION, "F", infer=lambda x: x.of_rank_from(1))
 def local_response_normalization(x: Array, *, radius: int, bias: float, alpha: float, beta: float) -> Result:
-    require(radius >= 0, "the radius is negative")
+    ensure(radius >= 0, "the radius is negative")
     radius = min(radius, x.shape[-1])
     squares = np.pad(x * x, [(0, 0)] * (x.ndim - 1) + [(radius, radius)])
     sums = np.lib.stride_tricks.sliding_window_view(squares, 2 * radius + 1, axis=-1).sum(-1)

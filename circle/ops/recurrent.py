@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from circle.arrays import Array, Result
-from circle.errors import CircleError
 from circle.ir import Shape
-from circle.opcodes import Opcode
+from circle.ir.arrays import Array, Result
+from circle.ir.opcodes import Opcode
 from circle.ops.activations import activation_function, sigmoid
 from circle.ops.registry import operator
-from circle.ops.shapes import Spec, quotient, replaced, require
+from circle.ops.shapes import Spec, ensure, quotient, replaced
 from circle.schema import ActivationFunctionType as Activation
+from circle.support.errors import CircleError
 
 # Where each group of LSTM operands starts, counted after x. Gates come in the order below.
 _INPUT_WEIGHTS, _RECURRENT_WEIGHTS, _BIASES, _NORM_WEIGHTS = 0, 4, 11, 19
@@ -21,7 +21,7 @@ _PROJECTION, _PROJECTION_BIAS, _OUTPUT_STATE, _CELL_STATE = 15, 16, 17, 18
 
 
 def _lstm_shape(x: Spec, *operands: Spec | None) -> Shape:
-    require(len(operands) in (19, 23), f"it takes 20 or 24 inputs, and has {len(operands) + 1}")
+    ensure(len(operands) in (19, 23), f"it takes 20 or 24 inputs, and has {len(operands) + 1}")
     recurrent = operands[_RECURRENT_WEIGHTS + _OUTPUT_GATE]
     if recurrent is None:
         raise CircleError("the output gate has no recurrent weights")
@@ -42,7 +42,7 @@ def unidirectional_sequence_lstm(
     time_major: bool,
     diagonal_recurrent_tensors: bool,
 ) -> list[Array]:
-    require(not diagonal_recurrent_tensors, "diagonal recurrent weights are not supported")
+    ensure(not diagonal_recurrent_tensors, "diagonal recurrent weights are not supported")
     given = {index: operand for index, operand in enumerate(operands) if operand is not None}
     activate, steps = activation_function(fused_activation_function), x if time_major else x.swapaxes(0, 1)
     output, cell = (given[index].reshape(steps.shape[1], -1) for index in (_OUTPUT_STATE, _CELL_STATE))

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from circle.arrays import Array, Result
 from circle.ir import Shape
-from circle.opcodes import Opcode
+from circle.ir.arrays import Array, Result
+from circle.ir.opcodes import Opcode
 from circle.ops.registry import SAME, ResultType, operator
 from circle.ops.shapes import Spec, axis_in, replaced, same_as_first
 from circle.schema import TensorType

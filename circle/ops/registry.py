@@ -10,12 +10,11 @@ from typing import Any, Literal, TypeVar
 
 import numpy as np
 
-from circle import dtypes
-from circle.errors import CircleError
-from circle.ir import Operator, Tensor
-from circle.opcodes import Opcode, option_tables
+from circle.ir import Operator, Tensor, dtypes
+from circle.ir.opcodes import Opcode, option_tables
 from circle.schema import TensorType
-from circle.text import counted
+from circle.support.errors import CircleError
+from circle.support.text import counted
 
 Function = Callable[..., Any]
 F = TypeVar("F", bound=Function)

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from circle.arrays import Array
-from circle.errors import CircleError
 from circle.ir import Operator, Shape, signature_of
-from circle.opcodes import Opcode
+from circle.ir.arrays import Array
+from circle.ir.opcodes import Opcode
 from circle.ops.registry import DECLARED, operator
-from circle.ops.shapes import Dim, Spec, axis_in, broadcast_shapes, compatible, product, require, static, total
+from circle.ops.shapes import Dim, Spec, axis_in, broadcast_shapes, compatible, ensure, product, static, total
 from circle.schema import MirrorPadMode, TensorType
-from circle.text import shape_text
+from circle.support.errors import CircleError
+from circle.support.text import shape_text
 
 
 def _option_shape(op: Operator) -> Sequence[int]:
@@ -30,7 +30,7 @@ def _resolve(source: Shape | None, target: Sequence[Dim]) -> Shape:
     if source and count != 0 and 0 in target:
         # ONE reads 0 as "this dimension of the input", as ONNX does.
         target = [source[i] if size == 0 and i < len(source) else size for i, size in enumerate(target)]
-    require(list(target).count(-1) <= 1, f"the shape {shape_text(target)} has more than one -1")
+    ensure(list(target).count(-1) <= 1, f"the shape {shape_text(target)} has more than one -1")
     rest = product([size for size in target if size != -1])
     if count is not None and rest is not None and (count % (rest or count + 1) if -1 in target else count != rest):
         raise CircleError(f"{shape_text(source or ())} cannot be reshaped to {shape_text(target)}")
@@ -52,7 +52,7 @@ def _squeeze_shape(x: Spec, *, squeeze_dims: Sequence[int] | None) -> Shape:
         return tuple([size for size in static(x.shape) if size != 1])
     axes = {axis_in(axis, x.rank) for axis in squeeze_dims}
     for axis in axes:
-        require(x.shape[axis] in (1, None), f"axis {axis} of {shape_text(x.shape)} is not 1")
+        ensure(x.shape[axis] in (1, None), f"axis {axis} of {shape_text(x.shape)} is not 1")
     return tuple([size for axis, size in enumerate(x.shape) if axis not in axes])
 
 
@@ -78,7 +78,7 @@ def _transpose_shape(x: Spec, permutation: Spec) -> Shape:
     if None in permutation.ints():
         return (None,) * x.rank
     axes = [axis_in(axis, x.rank) for axis in permutation.known_ints()]
-    require(sorted(axes) == list(range(x.rank)), f"{axes} is not a permutation of {x.rank} axes")
+    ensure(sorted(axes) == list(range(x.rank)), f"{axes} is not a permutation of {x.rank} axes")
     return tuple([x.shape[axis] for axis in axes])
 
 
@@ -90,7 +90,7 @@ def transpose(x: Array, permutation: Array) -> Array:
 def _broadcast_to_shape(x: Spec, shape: Spec) -> Shape:
     target = tuple(shape.ints())
     fits = compatible(broadcast_shapes(x.shape, target), target)
-    require(fits, f"{shape_text(x.shape)} does not broadcast to {shape_text(target)}")
+    ensure(fits, f"{shape_text(x.shape)} does not broadcast to {shape_text(target)}")
     return target
 
 
@@ -107,7 +107,7 @@ def broadcast_args(first: Array, second: Array) -> Array:
 
 
 def _tile_shape(x: Spec, multiples: Spec) -> Shape:
-    require(len(multiples.ints()) == x.rank, "it needs one multiple for each axis")
+    ensure(len(multiples.ints()) == x.rank, "it needs one multiple for each axis")
     return tuple(map(product, zip(x.shape, multiples.ints(), strict=True)))
 
 
@@ -118,8 +118,8 @@ def tile(x: Array, multiples: Array) -> Array:
 
 def _pad_shape(x: Spec, paddings: Spec, *_: Spec | None) -> Shape:
     margins = paddings.ints()
-    require(len(margins) == 2 * x.rank, "it needs two paddings for each axis")
-    require(all(margin is None or margin >= 0 for margin in margins), "a padding is negative")
+    ensure(len(margins) == 2 * x.rank, "it needs two paddings for each axis")
+    ensure(all(margin is None or margin >= 0 for margin in margins), "a padding is negative")
     return tuple([total((size, *margins[2 * i : 2 * i + 2])) for i, size in enumerate(x.shape)])
 
 
@@ -132,7 +132,7 @@ def pad(x: Array, paddings: Array, fill: Array | None = None) -> Array:
 
 @operator(Opcode.MIRROR_PAD, "TI", infer=_pad_shape, values="moved")
 def mirror_pad(x: Array, paddings: Array, *, mode: MirrorPadMode) -> Array:
-    require(mode.is_known, "the mode is neither REFLECT nor SYMMETRIC")
+    ensure(mode.is_known, "the mode is neither REFLECT nor SYMMETRIC")
     return np.pad(x, paddings.reshape(-1, 2).tolist(), "symmetric" if mode else "reflect")
 
 
@@ -157,11 +157,11 @@ def fill(shape: Array, value: Array) -> Array:
 
 def _range_length(start: Array, limit: Array, step: Array) -> int:
     first, last, delta = start.item(), limit.item(), step.item()
-    require(delta and (last - first) * delta >= 0, f"steps of {delta} do not lead from {first} to {last}")
+    ensure(delta and (last - first) * delta >= 0, f"steps of {delta} do not lead from {first} to {last}")
     if isinstance(delta, int):
         return int(-((first - last) // delta))
     length = ((limit - start) / step).item()
-    require(math.isfinite(length), "the range has no end")
+    ensure(math.isfinite(length), "the range has no end")
     return math.ceil(float(length))
 
 

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import numpy as np
 
-from circle.arrays import Array
 from circle.ir import Shape
-from circle.opcodes import Opcode
+from circle.ir.arrays import Array
+from circle.ir.opcodes import Opcode
+from circle.ir.quantization import round_half_away
 from circle.ops.registry import operator
-from circle.ops.shapes import Dim, Spec, product, quotient, require, total
-from circle.quantization import round_half_away
+from circle.ops.shapes import Dim, Spec, ensure, product, quotient, total
 
 
 def _resize_shape(x: Spec, size: Spec) -> Shape:
     batch, _, _, channels = x.of_rank(4)
-    require(len(size.ints()) == 2, "the size must have two elements")
+    ensure(len(size.ints()) == 2, "the size must have two elements")
     return batch, *size.ints(), channels
 
 
@@ -70,8 +70,8 @@ def space_to_depth(x: Array, *, block_size: int) -> Array:
 def _spatial_axes(x: Spec, block: Spec, margins: Spec) -> list[tuple[Dim, Dim, Dim]]:
     """The size, the block size and the two margins' sum for each axis that is cut into blocks."""
     blocks, edges = block.ints(), margins.ints()
-    require(len(edges) == 2 * len(blocks), "each block axis needs two margins")
-    require(all(edge is None or edge >= 0 for edge in edges), "a margin is negative")
+    ensure(len(edges) == 2 * len(blocks), "each block axis needs two margins")
+    ensure(all(edge is None or edge >= 0 for edge in edges), "a margin is negative")
     sizes = x.of_rank_from(len(blocks) + 1)[1:]
     return [(sizes[i], size, total(edges[2 * i : 2 * i + 2])) for i, size in enumerate(blocks)]
 

@@ -9,11 +9,11 @@ from types import EllipsisType
 
 import numpy as np
 
-from circle.arrays import Array, Result
 from circle.ir import Shape
-from circle.opcodes import Opcode
+from circle.ir.arrays import Array, Result
+from circle.ir.opcodes import Opcode
 from circle.ops.registry import operator
-from circle.ops.shapes import Spec, broadcast, require
+from circle.ops.shapes import Spec, broadcast, ensure
 from circle.schema import RoPEMode
 
 # A block of x, of both tables, of the result and of one temporary fit in a core's L2 cache.
@@ -29,9 +29,9 @@ def turn(width: int, mode: RoPEMode) -> tuple[Array, Array]:
 
 
 def _rope_shape(x: Spec, sin: Spec, cos: Spec, *, mode: RoPEMode) -> Shape:
-    require(mode.is_known, f"mode {int(mode)} is neither GPT_NEOX nor GPT_J")
+    ensure(mode.is_known, f"mode {int(mode)} is neither GPT_NEOX nor GPT_J")
     width, shape = x.of_rank_from(1)[-1], broadcast(x, sin, cos)
-    require(width is None or width % 2 == 0, f"the last dimension must be even, and is {width}")
+    ensure(width is None or width % 2 == 0, f"the last dimension must be even, and is {width}")
     return shape
 
 

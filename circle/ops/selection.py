@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from circle.arrays import Array
 from circle.ir import Shape
-from circle.opcodes import Opcode
+from circle.ir.arrays import Array
+from circle.ir.opcodes import Opcode
 from circle.ops.registry import SAME, operator
-from circle.ops.shapes import Spec, common_shape, replaced, require
+from circle.ops.shapes import Spec, common_shape, ensure, replaced
 from circle.schema import TensorType
 
 INT32 = TensorType.INT32
@@ -29,7 +29,7 @@ def unique(x: Array) -> list[Array]:
 
 def _top_k_shapes(x: Spec, k: Spec) -> list[Shape]:
     count, width = k.scalar(), x.of_rank_from(1)[-1]
-    require(count is None or width is None or count <= width, f"k is {count}, and there are {width} values")
+    ensure(count is None or width is None or count <= width, f"k is {count}, and there are {width} values")
     return [replaced(x.shape, -1, count)] * 2
 
 

@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from circle import limits
-from circle.arrays import Array
-from circle.errors import CircleError
 from circle.ir import Shape, Tensor
-from circle.text import shape_text
+from circle.ir.arrays import Array
+from circle.support import limits
+from circle.support.errors import CircleError
+from circle.support.text import shape_text
 
 Dim = int | None
 
@@ -63,7 +63,7 @@ class Spec:
         size = product(self.shape)
         if size is None:
             raise Undecided
-        require(size <= 1 << 16, f"an operand of shape {shape_text(self.shape)} is too long")
+        ensure(size <= 1 << 16, f"an operand of shape {shape_text(self.shape)} is too long")
         value = self.value
         elements: list[Dim] = [None] * size if value is None else value.ravel().tolist()
         if value is not None and value.dtype == object:
@@ -75,7 +75,7 @@ class Spec:
 
     def scalar(self) -> Dim:
         values = self.ints()
-        require(len(values) == 1, f"an operand of shape {shape_text(self.shape)} must have one element")
+        ensure(len(values) == 1, f"an operand of shape {shape_text(self.shape)} must have one element")
         return values[0]
 
     def of_rank(self, *ranks: int) -> Shape:
@@ -90,7 +90,7 @@ class Spec:
         return self.shape
 
 
-def require(condition: object, message: str) -> None:
+def ensure(condition: object, message: str) -> None:
     if not condition:
         raise CircleError(message)
 
@@ -123,7 +123,7 @@ def total(dims: Sequence[Dim]) -> Dim:
 def quotient(size: Dim, parts: Dim) -> Dim:
     if size is None or parts is None:
         return None
-    require(parts > 0 and size % parts == 0, f"a size of {size} does not divide by {parts}")
+    ensure(parts > 0 and size % parts == 0, f"a size of {size} does not divide by {parts}")
     return size // parts
 
 

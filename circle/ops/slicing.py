@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from circle.arrays import Array
-from circle.errors import CircleError
 from circle.ir import Operator, Shape
-from circle.opcodes import Opcode
+from circle.ir.arrays import Array
+from circle.ir.opcodes import Opcode
 from circle.ops.registry import operator
-from circle.ops.shapes import Dim, Spec, axis_in, require, same_as_first
+from circle.ops.shapes import Dim, Spec, axis_in, ensure, same_as_first
 from circle.schema import StridedSliceOptions
+from circle.support.errors import CircleError
 
 # In an index, an integer that is not known yet. None already means "no bound" and "a new axis".
 LATER = "later"
@@ -30,7 +30,7 @@ def strided_index(
     for i, (start, stop, step) in enumerate(zip(begin, end, strides, strict=True)):
         bit = 1 << i
         if masks.ellipsis_mask & bit:
-            require(gap is None, "it has more than one ellipsis")
+            ensure(gap is None, "it has more than one ellipsis")
             gap = len(index)
             continue
         if masks.new_axis_mask & bit:
@@ -52,8 +52,8 @@ def strided_index(
 
 def _strided_slice_shape(x: Spec, *operands: Spec, op: Operator, offset: bool) -> Shape:
     begin, end, strides = ([LATER if value is None else value for value in spec.ints()] for spec in operands)
-    require(len(begin) == len(end) == len(strides), "begin, end and strides differ in length")
-    require(0 not in strides, "a stride is 0")
+    ensure(len(begin) == len(end) == len(strides), "begin, end and strides differ in length")
+    ensure(0 not in strides, "a stride is 0")
     result: list[Dim] = []
     sizes = iter(x.shape)
     for entry in strided_index(op, x.rank, begin, end, strides):
@@ -64,7 +64,7 @@ def _strided_slice_shape(x: Spec, *operands: Spec, op: Operator, offset: bool) -
             unknown = size is None or LATER in (entry.start, entry.stop, entry.step)
             result.append(None if unknown else len(range(*entry.indices(size or 0))))
         elif size is not None and entry != LATER:
-            require(-size <= entry < size, f"index {entry} is out of range for a dimension of {size}")
+            ensure(-size <= entry < size, f"index {entry} is out of range for a dimension of {size}")
     return tuple(result)
 
 
@@ -75,7 +75,7 @@ def strided_slice(x: Array, begin: Array, end: Array, strides: Array, *, op: Ope
 
 
 def _slice_shape(x: Spec, begin: Spec, size: Spec) -> Shape:
-    require(len(begin.ints()) == len(size.ints()) == x.rank, "begin and size need one entry for each axis")
+    ensure(len(begin.ints()) == len(size.ints()) == x.rank, "begin and size need one entry for each axis")
     result = []
     for whole, start, length in zip(x.shape, begin.ints(), size.ints(), strict=True):
         if whole is None or start is None:
@@ -83,7 +83,7 @@ def _slice_shape(x: Spec, begin: Spec, size: Spec) -> Shape:
             continue
         result.append(whole - start if length == -1 else length)
         fits = start >= 0 and start + (result[-1] or 0) <= whole
-        require(fits, f"{length} elements from index {start} do not lie within a dimension of {whole}")
+        ensure(fits, f"{length} elements from index {start} do not lie within a dimension of {whole}")
     return tuple(result)
 
 
@@ -94,9 +94,9 @@ def slice_of(x: Array, begin: Array, size: Array) -> Array:
 
 
 def _update_shape(x: Spec, update: Spec, start: Spec) -> Shape:
-    require(update.rank == x.rank == len(start.ints()), "the update and the start need the input's rank")
+    ensure(update.rank == x.rank == len(start.ints()), "the update and the start need the input's rank")
     pairs = zip(update.shape, x.shape, strict=True)
-    require(all(a is None or b is None or a <= b for a, b in pairs), "the update is larger than the input")
+    ensure(all(a is None or b is None or a <= b for a, b in pairs), "the update is larger than the input")
     return x.shape
 
 
@@ -125,6 +125,6 @@ def reverse_v2(x: Array, axes: Array) -> Array:
 def reverse_sequence(x: Array, lengths: Array, *, seq_dim: int, batch_dim: int) -> Array:
     result = x.copy()
     for row, length in zip(np.moveaxis(result, (batch_dim, seq_dim), (0, 1)), lengths.tolist(), strict=True):
-        require(0 <= length <= len(row), f"length {length} is out of range for a sequence of {len(row)}")
+        ensure(0 <= length <= len(row), f"length {length} is out of range for a sequence of {len(row)}")
         row[:length] = row[:length][::-1]
     return result

@@ -7,10 +7,10 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from circle.errors import CircleError, StrPath, about, nearest, suggestion
 from circle.ir import Graph, Operator
-from circle.opcodes import Opcode, find_opcode, plain
-from circle.text import read_text
+from circle.ir.opcodes import Opcode, find_opcode, plain
+from circle.support.errors import CircleError, StrPath, about, nearest, suggestion
+from circle.support.text import read_text
 
 # The name becomes part of a file's name.
 _BACKEND = re.compile(r"\w[\w.+-]{0,63}")

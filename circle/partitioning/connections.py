@@ -6,8 +6,8 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from circle.errors import CircleError, StrPath, about
-from circle.text import printable, read_text, valid_unicode
+from circle.support.errors import CircleError, StrPath, about
+from circle.support.text import printable, read_text, valid_unicode
 
 
 class Port(NamedTuple):

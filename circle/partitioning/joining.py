@@ -5,14 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 
-from circle.checks.structure import require_sound
-from circle.errors import CircleError, StrPath, about
+from circle.analysis.structure import require_sound
 from circle.files.importer import load
 from circle.ir import Graph, Model, Tensor
-from circle.opcodes import renumber_subgraphs
+from circle.ir.opcodes import renumber_subgraphs
 from circle.ops.shapes import compatible
 from circle.partitioning.connections import Port, read_connections
-from circle.text import counted, shape_text
+from circle.support.errors import CircleError, StrPath, about
+from circle.support.text import counted, shape_text
 
 
 def load_parts(path: StrPath) -> Model:

@@ -8,21 +8,19 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from circle import dtypes
-from circle.errors import CircleError, StrPath, about
+from circle.analysis.effects import SharedState, State, state_of
+from circle.editing.cutting import cut, region_inputs, region_outputs, require_whole
 from circle.files.atomic import FileSet
 from circle.files.exporter import file_pieces
 from circle.files.streaming import Progress, write_pieces
-from circle.ir import Model, Operator, Tensor
-from circle.naming import unique_names
-from circle.opcodes import STATEFUL
+from circle.ir import Model, Operator, Tensor, dtypes
+from circle.ir.naming import unique_names
 from circle.partitioning.assignment import Assignment
 from circle.partitioning.connections import Connections, Port, read_connections
-from circle.partitioning.cutting import cut, region_inputs, region_outputs, require_whole
 from circle.partitioning.schedule import fewest_stages
-from circle.reports.values import weight_bytes
 from circle.rewrite.scope import scopes
-from circle.text import columns, size_text, valid_unicode
+from circle.support.errors import CircleError, StrPath, about
+from circle.support.text import columns, size_text, valid_unicode
 
 
 class Part(NamedTuple):
@@ -72,7 +70,7 @@ class Partition:
     def table(self) -> list[str]:
         rows = [["part", "back end", "operators", "weights", "bytes in", "bytes out"]]
         for number, (backend, model) in enumerate(self.parts, start=1):
-            graph, weights = model.graph, size_text(weight_bytes(model.graphs))
+            graph, weights = model.graph, size_text(model.weight_bytes())
             rows.append(
                 [
                     str(number),
@@ -124,24 +122,16 @@ def partition(model: Model, assignment: Assignment) -> Partition:
     return Partition(parts, [names[t] for t in graph.inputs], [names[t] for t in graph.outputs], warnings)
 
 
-def _state_of(model: Model, op: Operator) -> list[object]:
-    """The state that an operator touches: its variables, and the model's resources as one."""
-    inner = [each for index in model.called_by([op]) for each in model.graphs[index].operators]
-    resources = any(o.opcode in STATEFUL and not o.opcode.name.startswith(("RANDOM", "MULTI")) for o in (op, *inner))
-    return [
-        *(t for t in dict.fromkeys((*op.operands, *op.outputs)) if t.is_variable),
-        *(["resources"] if resources else []),
-    ]
-
-
 def _stages(model: Model, placed: dict[Operator, str]) -> list[list[Operator]]:
     order = model.graph.running_order()
     numbers = {op: number for number, op in enumerate(order)}
     needs = [[numbers[t.producer] for t in op.operands if t.producer and not t.is_variable] for op in order]
-    last_user: dict[object, int] = {}
+    last_user: dict[State, int] = {}
     together = []
     for number, op in enumerate(order):
-        for state in _state_of(model, op):
+        for state in state_of(model, op):
+            if state is SharedState.RANDOM_NUMBERS:
+                continue  # Each operator has a generator of its own.
             if state in last_user:
                 needs[number].append(last_user[state])
                 together.append((last_user[state], number))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from circle.errors import CircleError, suggestion
 from circle.passes import activations, folding, matmuls, norms, redundancy, reshapes, rope
 from circle.rewrite.driver import Pass
+from circle.support.errors import CircleError, suggestion
 
 # Fusions come first: folding or simplifying one of their pieces could hide the whole. Merging
 # equal operators comes last, since it gives pieces a second use.

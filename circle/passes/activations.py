@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from circle.ir import Operator, Tensor
-from circle.opcodes import Opcode
+from circle.ir.opcodes import Opcode
 from circle.ops.registry import fused_activation
 from circle.passes.rows import reduced, require_one_for_each_row
 from circle.rewrite.build import Build

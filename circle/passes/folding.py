@@ -6,9 +6,8 @@ from collections import Counter
 
 import numpy as np
 
-from circle import dtypes
-from circle.ir import Operator, Tensor
-from circle.opcodes import Opcode
+from circle.ir import Operator, Tensor, dtypes
+from circle.ir.opcodes import Opcode
 from circle.rewrite.build import Build
 from circle.rewrite.driver import Pass, Rule, on
 from circle.rewrite.scope import FOLDING_BYTES, RESHAPES, Scope, evaluate, require

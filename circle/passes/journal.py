@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from circle.ir import Model, Operator
-from circle.opcodes import Opcode
+from circle.ir.opcodes import Opcode
 from circle.passes import folding, norms, rope
 from circle.rewrite.driver import Outcome, Pass
 from circle.rewrite.scope import Scope
+from circle.support.text import counted
 from circle.targets import ONERT, Target
-from circle.text import counted
 
 
 def _phrase(each: Pass, labels: Counter[str]) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 
 from circle.ir import Operator, Shape, Tensor
-from circle.opcodes import Opcode
+from circle.ir.opcodes import Opcode
 from circle.ops.shapes import at_rank, broadcast_shapes, product, without_ones
 from circle.passes.reshapes import permutation
 from circle.rewrite.build import Build

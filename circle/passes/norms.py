@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from circle.ir import Tensor
-from circle.opcodes import Opcode
+from circle.ir.opcodes import Opcode
 from circle.ops.shapes import without_ones
 from circle.passes.rows import reduced, require_one_for_each_row
 from circle.rewrite.build import Build

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 from collections.abc import Hashable
 
-from circle.buffer import Buffer
 from circle.ir import Operator, Tensor
-from circle.opcodes import Opcode
+from circle.ir.buffer import Buffer
+from circle.ir.opcodes import Opcode
 from circle.ops.shapes import broadcast_shapes
 from circle.rewrite.build import Build
 from circle.rewrite.driver import Pass, Rule, on, remove_unused

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from circle.ir import Operator, Shape, Tensor
-from circle.opcodes import Opcode
+from circle.ir.opcodes import Opcode
 from circle.ops.shapes import product
 from circle.rewrite.axes import LeadingAxes, slice_index
 from circle.rewrite.build import Build

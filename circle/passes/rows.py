@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from circle import dtypes
-from circle.ir import Tensor
-from circle.opcodes import Opcode
+from circle.ir import Tensor, dtypes
+from circle.ir.opcodes import Opcode
 from circle.ops.shapes import at_rank
 from circle.rewrite.build import Build
 from circle.rewrite.patterns import Constant, Op, Pattern, Reshaped

@@ -5,12 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from circle import schema
-from circle.buffer import Buffer
-from circle.checks.structure import structure_findings
-from circle.errors import CircleError, StrPath, suggestion
-from circle.inference import Inference, Specs, inferred_type
+from circle.analysis.inference import Inference, Specs, inferred_type
+from circle.analysis.structure import structure_findings
 from circle.ir import Graph, Metadata, Model, Operator, Signature, Tensor
-from circle.opcodes import Opcode
+from circle.ir.buffer import Buffer
+from circle.ir.opcodes import Opcode
 from circle.ops import declaration_of
 from circle.ops.shapes import Spec, compatible
 from circle.recipe.fields import read_enum, read_int
@@ -19,7 +18,8 @@ from circle.recipe.operands import flag, read_operand
 from circle.recipe.operations import read_operation
 from circle.recipe.syntax import Message, RecipeError, Word, parse
 from circle.schema import TensorType
-from circle.text import name_bytes, read_text, shape_text
+from circle.support.errors import CircleError, StrPath, suggestion
+from circle.support.text import name_bytes, read_text, shape_text
 
 _GRAPH_FIELDS = ("operand", "operation", "input", "output", "name", "data_format", "debug_metadata_index")
 _MODEL_FIELDS = (

@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 from circle import schema
-from circle.opcodes import plain
+from circle.ir.opcodes import plain
 from circle.recipe import dialect
 from circle.schema import Padding, TensorType
-from circle.table import Field, Kind, Table
+from circle.support.tables import Field, Kind, Table
 
 
 class MatMulOptions(Table):

@@ -7,9 +7,9 @@ import re
 from typing import Any
 
 from circle import schema
-from circle.opcodes import Opcode, find_opcode, option_tables, plain
+from circle.ir.opcodes import Opcode, find_opcode, option_tables, plain
 from circle.schema import Padding, TensorType
-from circle.table import Table
+from circle.support.tables import Table
 
 # Any other type is its opcode's name, give or take letter case and underscores.
 _TYPES = {"L2Normalize": Opcode.L2_NORMALIZATION}

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from circle.errors import CircleError
 from circle.recipe.dialect import DEFAULTS, FIELD_NAMES
 from circle.recipe.syntax import Message, RecipeError, Word, quote
-from circle.table import Field, Kind, OpenEnum, Table
-from circle.text import name_bytes
+from circle.support.errors import CircleError
+from circle.support.tables import Field, Kind, OpenEnum, Table
+from circle.support.text import name_bytes
 
 T = TypeVar("T", bound=Table)
 E = TypeVar("E", bound=OpenEnum)

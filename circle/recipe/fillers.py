@@ -9,16 +9,16 @@ from collections.abc import Callable
 
 import numpy as np
 
-from circle import arrays, dtypes, limits
-from circle.arrays import Array
-from circle.buffer import Buffer
-from circle.errors import suggestion
-from circle.ir import Tensor
+from circle.ir import Tensor, arrays, dtypes
+from circle.ir.arrays import Array
+from circle.ir.buffer import Buffer
+from circle.ir.sparsity import sparsify
 from circle.recipe.fields import read_bool, read_float, read_int
 from circle.recipe.syntax import Message, RecipeError, Word
 from circle.schema import TensorType
-from circle.sparsity import sparsify
-from circle.text import counted, name_bytes
+from circle.support import limits
+from circle.support.errors import suggestion
+from circle.support.text import counted, name_bytes
 
 _ARGUMENT_COUNTS = {"explicit": None, "constant": 1, "gaussian": 2, "base64": None}
 _RANDOM_STEP = 1 << 20

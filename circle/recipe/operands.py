@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
-from circle import limits, schema
+from circle import schema
 from circle.ir import Tensor, shape_from_stored, stored_shape_of
 from circle.recipe.fields import block, read_bool, read_enum, read_int, read_table, repeated, table_text
 from circle.recipe.syntax import Message, RecipeError, quote
 from circle.schema import TensorType
-from circle.table import OpenEnum, Table
+from circle.support import limits
+from circle.support.tables import OpenEnum, Table
 
 _DETAILS: dict[str, type[Table]] = {
     "mx_quant": schema.MXQuantization,

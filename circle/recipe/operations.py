@@ -5,17 +5,17 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 
 from circle import schema
-from circle.buffer import Buffer
-from circle.errors import CircleError, suggestion
 from circle.ir import Operator, Tensor
-from circle.opcodes import Opcode, option_tables, plain
+from circle.ir.buffer import Buffer
+from circle.ir.opcodes import Opcode, option_tables, plain
 from circle.recipe import dialect
 from circle.recipe.custom import CUSTOM_OPERATORS, custom_code_for, encode_attributes
 from circle.recipe.fields import block, read_bool, read_enum, read_int, read_table, repeated, scalar_text, table_text
 from circle.recipe.fillers import Warn
 from circle.recipe.syntax import Message, RecipeError, Word, quote
-from circle.table import Table, UnknownTable
-from circle.text import name_bytes
+from circle.support.errors import CircleError, suggestion
+from circle.support.tables import Table, UnknownTable
+from circle.support.text import name_bytes
 
 _FIELDS = (
     *(

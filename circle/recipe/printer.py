@@ -8,19 +8,19 @@ from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
-from circle import arrays, dtypes, limits
-from circle.arrays import Array
-from circle.buffer import Buffer
-from circle.checks.structure import require_sound
-from circle.errors import CircleError
-from circle.ir import Graph, Model, Signature, Tensor
-from circle.naming import unique_names
+from circle.analysis.structure import require_sound
+from circle.ir import Graph, Model, Signature, Tensor, arrays, dtypes
+from circle.ir.arrays import Array
+from circle.ir.buffer import Buffer
+from circle.ir.naming import unique_names
 from circle.recipe.fields import block, float_text, scalar_text
 from circle.recipe.operands import operand_lines
 from circle.recipe.operations import operation_lines
 from circle.recipe.syntax import quote
 from circle.schema import TensorType
-from circle.text import counted, size_text
+from circle.support import limits
+from circle.support.errors import CircleError
+from circle.support.text import counted, size_text
 
 # Larger constants are stood in for unless the weights are asked for; still larger ones are base64.
 SMALL_ELEMENTS = 1024

@@ -9,9 +9,9 @@ import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from circle import limits
-from circle.errors import CircleError, suggestion
-from circle.text import name_bytes, printable
+from circle.support import limits
+from circle.support.errors import CircleError, suggestion
+from circle.support.text import name_bytes, printable
 
 _TOKEN = re.compile(
     r"""\s*(?:(?P<comment>\#[^\n]*)

@@ -6,15 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from circle import dtypes
-from circle.checks.structure import require_sound
-from circle.errors import CircleError
-from circle.ir import Model, Operator, Tensor
-from circle.opcodes import Opcode
+from circle.analysis.structure import require_sound
+from circle.ir import Model, Operator, Tensor, dtypes
+from circle.ir.opcodes import Opcode
 from circle.ops import declaration_of
 from circle.ops.registry import fused_activation
 from circle.rewrite.scope import RESHAPES, scopes
-from circle.text import columns, counted, printable
+from circle.support.errors import CircleError
+from circle.support.text import columns, counted, printable
 
 # For each element of the result. Any other operator that computes counts 1, and one that moves data 0.
 _FLOPS_PER_RESULT = {

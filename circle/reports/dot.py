@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from circle.ir import Graph, Model, Operator, Tensor
-from circle.opcodes import Opcode
+from circle.ir.opcodes import Opcode
 from circle.reports.values import options_of, options_text
-from circle.text import printable
+from circle.support.text import printable
 
 _SMALL_CONSTANT_BYTES = 64
 _LONGEST_LABEL = 40

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 
-from circle import dtypes
-from circle.ir import Model, Tensor
+from circle.ir import Model, Tensor, dtypes
 from circle.reports.values import options_of, options_text
-from circle.text import printable, shape_text
+from circle.support.text import printable, shape_text
 
 
 def byte_strides(tensor: Tensor) -> list[int | None]:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from circle.ir import Graph, Model, Operator, Tensor, signature_of
-from circle.reports.values import jsonable, options_of, options_text, small_values, value_text, weight_bytes
-from circle.text import columns, counted, printable, shape_text, size_text
+from circle.reports.values import jsonable, options_of, options_text, small_values, value_text
+from circle.support.text import columns, counted, printable, shape_text, size_text
 
 
 def _heading(model: Model, title: str) -> Iterator[str]:
@@ -16,7 +16,7 @@ def _heading(model: Model, title: str) -> Iterator[str]:
     tensors = counted(sum(len(graph.tensors) for graph in model.graphs), "tensor")
     yield f"{printable(title)}: {counted(len(model.graphs), 'subgraph')}, {operators}, {tensors}"
     where = ", after the flatbuffer" if model.external_buffers else ""
-    yield f"  weights      {size_text(weight_bytes(model.graphs))}{where}"
+    yield f"  weights      {size_text(model.weight_bytes())}{where}"
     yield f"  description  {value_text(model.description or '')}"
     yield f"  version      {model.version}"
     if model.attachment:
@@ -141,7 +141,7 @@ def as_data(model: Model) -> dict[str, Any]:
         {
             "description": model.description,
             "version": model.version,
-            "weight_bytes": weight_bytes(model.graphs),
+            "weight_bytes": model.weight_bytes(),
             "metadata": [{"name": name, "bytes": len(buffer)} for name, buffer in model.metadata],
             "signatures": [
                 {

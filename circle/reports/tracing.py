@@ -6,9 +6,9 @@ from collections import Counter
 
 import numpy as np
 
-from circle.arrays import Array
+from circle.ir.arrays import Array
 from circle.runtime.plan import Step
-from circle.text import columns, printable, shape_text
+from circle.support.text import columns, printable, shape_text
 
 
 def _numbers(value: Array) -> Array | None:

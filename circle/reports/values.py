@@ -6,11 +6,10 @@ import math
 import struct
 from typing import Any
 
-from circle import dtypes
-from circle.ir import Graph, Operator, Tensor
+from circle.ir import Operator, Tensor, dtypes
 from circle.schema import TensorType
-from circle.table import OpenEnum, Table, UnknownTable
-from circle.text import printable, valid_unicode
+from circle.support.tables import OpenEnum, Table, UnknownTable
+from circle.support.text import printable, valid_unicode
 
 _SHOWN_ELEMENTS = 8
 _SHOWN_ATTRIBUTE_BYTES = 4096
@@ -36,10 +35,6 @@ _CODES = {
     TensorType.FLOAT32: "f",
     TensorType.FLOAT64: "d",
 }
-
-
-def weight_bytes(graphs: list[Graph]) -> int:
-    return sum(map(len, {tensor.buffer for graph in graphs for tensor in graph.tensors if tensor.buffer}))
 
 
 def small_values(tensor: Tensor) -> tuple[Any, ...] | None:

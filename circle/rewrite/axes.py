@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from circle.ir import Operator, Tensor
-from circle.opcodes import Opcode
+from circle.ir.opcodes import Opcode
 from circle.ops import declaration_of
 from circle.ops.shapes import SizeOf, broadcast, same_as_first, without_ones
 from circle.ops.slicing import LATER, strided_index

@@ -8,14 +8,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from circle.arrays import Array
+from circle.analysis.inference import infer_outputs
 from circle.builder import Operand, make_constant, make_operator
-from circle.errors import CircleError
-from circle.inference import infer_outputs
 from circle.ir import Operator, Shape, Tensor, signature_of
-from circle.opcodes import Opcode
+from circle.ir.arrays import Array
+from circle.ir.opcodes import Opcode
 from circle.rewrite.scope import Declined, Scope, require
 from circle.schema import TensorType
+from circle.support.errors import CircleError
 from circle.targets import Target
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from circle.ir import Operator, Tensor
-from circle.opcodes import Opcode
+from circle.ir.opcodes import Opcode
 from circle.ops.shapes import compatible
 from circle.rewrite.build import Build
 from circle.rewrite.scope import Declined, Scope, require

@@ -8,9 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from circle import dtypes
-from circle.ir import Operator, Tensor
-from circle.opcodes import Opcode
+from circle.ir import Operator, Tensor, dtypes
+from circle.ir.opcodes import Opcode
 from circle.rewrite.build import Build
 from circle.rewrite.driver import Replacement, Rule
 from circle.rewrite.scope import RESHAPES, Declined, Scope

@@ -8,17 +8,17 @@ from typing import Any
 
 import numpy as np
 
-from circle import arrays, dtypes
-from circle.arrays import Array
-from circle.errors import CircleError
-from circle.inference import KERNEL_FAULTS, Inference, Specs, infer_outputs, is_unranked
-from circle.ir import Graph, Model, Operator, Shape, Tensor
-from circle.opcodes import STATEFUL, Opcode
+from circle.analysis.effects import own_state
+from circle.analysis.inference import KERNEL_FAULTS, Inference, Specs, infer_outputs, is_unranked
+from circle.ir import Graph, Model, Operator, Shape, Tensor, arrays, dtypes
+from circle.ir.arrays import Array
+from circle.ir.opcodes import Opcode
 from circle.ops import declaration_of
+from circle.ops.binding import bind
 from circle.ops.registry import fused_activation, results_of
 from circle.ops.shapes import Spec, compatible, refined
-from circle.runtime.binding import bind
 from circle.schema import TensorType
+from circle.support.errors import CircleError
 
 # No constant larger than this is computed ahead of time.
 FOLDING_BYTES = 64 << 20
@@ -69,9 +69,7 @@ class Scope:
         # For a rule to remember things in, until the end of the sweep.
         self.notes: dict[Hashable, Any] = {}
         # Rewrites add only pure operators, so this never grows.
-        self._impure = {op for op in graph.operators if op.opcode in STATEFUL or op.subgraphs or not declaration_of(op)}
-        for variable in (tensor for tensor in graph.tensors if tensor.is_variable):
-            self._impure.update(variable.consumers, [variable.producer] if variable.producer else [])
+        self._impure = {op for op in graph.operators if own_state(op) or op.subgraphs or not declaration_of(op)}
         self.outlines = _Outlines(self)
         self._stored_shapes: dict[Tensor, Shape] = {}
         self._values: dict[Tensor, Array | None] = {}

@@ -14,10 +14,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from circle.arrays import Array
-from circle.errors import CircleError
 from circle.ir import Operator, Shape, Tensor
-from circle.opcodes import Opcode
+from circle.ir.arrays import Array
+from circle.ir.opcodes import Opcode
 from circle.ops import DECLARATIONS
 from circle.ops.registry import arguments_for, results_of
 from circle.rewrite.axes import (
@@ -31,6 +30,7 @@ from circle.rewrite.axes import (
     slice_index,
 )
 from circle.rewrite.scope import RESHAPES, Scope
+from circle.support.errors import CircleError
 
 _SIGNS = (Opcode.NEG, Opcode.MUL, Opcode.DIV, Opcode.SUB)
 FOLLOWED = frozenset((*RESHAPES, *SLICES, *ALONG_AXES, *_SIGNS))

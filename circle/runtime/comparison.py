@@ -7,12 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from circle import dtypes
-from circle.arrays import Array
-from circle.errors import CircleError
-from circle.ir import Tensor
+from circle.ir import Tensor, dtypes
+from circle.ir.arrays import Array
 from circle.schema import TensorType
-from circle.text import counted, printable, shape_text
+from circle.support.errors import CircleError
+from circle.support.text import counted, printable, shape_text
 
 TOLERANCE = 1e-4
 _HALF_FLOAT_TOLERANCES = {TensorType.FLOAT16: 4e-3, TensorType.BFLOAT16: 3e-2}

@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from circle.arrays import Array
-from circle.checks.structure import require_sound
-from circle.errors import CircleError, about
+from circle.analysis.structure import require_sound
 from circle.ir import Model, Operator, Tensor
+from circle.ir.arrays import Array
 from circle.runtime.comparison import Difference, compare, compare_all
 from circle.runtime.feeding import Inputs, feed
 from circle.runtime.interpreter import Interpreter
 from circle.runtime.plan import Step
 from circle.runtime.seeding import seeded_inputs
-from circle.text import counted, shape_text
+from circle.support.errors import CircleError, about
+from circle.support.text import counted, shape_text
 
 
 @dataclass

@@ -8,13 +8,12 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import ArrayLike
 
-from circle import arrays, dtypes
-from circle.arrays import Array
-from circle.errors import CircleError, about, suggestion
-from circle.ir import Tensor
+from circle.ir import Tensor, arrays, dtypes
+from circle.ir.arrays import Array
 from circle.ops.shapes import compatible
 from circle.schema import TensorType
-from circle.text import counted, name_bytes, shape_text
+from circle.support.errors import CircleError, about, suggestion
+from circle.support.text import counted, name_bytes, shape_text
 
 Inputs = Sequence[ArrayLike] | Mapping[str, ArrayLike]
 

@@ -6,33 +6,37 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from circle import limits
-from circle.arrays import Array
-from circle.checks.structure import require_sound
-from circle.errors import CircleError, about
+from circle.analysis.structure import require_sound
 from circle.ir import Model, Operator, Tensor
-from circle.opcodes import Opcode, parse_opcode
+from circle.ir.arrays import Array
+from circle.ir.opcodes import Opcode, parse_opcode
 from circle.ops import declaration_of
 from circle.ops.registry import Function
 from circle.runtime.feeding import Inputs, feed
 from circle.runtime.plan import Observer, Plan
-from circle.text import counted
+from circle.support import limits
+from circle.support.errors import CircleError, about
+from circle.support.text import counted
 
 Kernels = Mapping[Opcode | str, Function]
 
 
 class Interpreter:
-    """Runs a model's main graph with NumPy. The model must not change while this is in use.
+    """Runs a model's main graph, or the `signature` with this key, with NumPy.
+
+    The model must not change while this is in use.
 
     `kernels` maps an opcode, or a custom operator's code, to a function that takes the place of
     the reference kernel: inputs by position, and any options as keyword-only parameters.
     """
 
-    def __init__(self, model: Model, *, kernels: Kernels | None = None) -> None:
+    def __init__(self, model: Model, *, kernels: Kernels | None = None, signature: str | None = None) -> None:
         require_sound(model)
         model.require_supported("cannot run a model that has")
         self._model = model
-        indices = [0, *model.called_by(model.graph.operators)]
+        self._graph = model.entry_point(signature).graph
+        self._entry_index = model.graphs.index(self._graph)
+        indices = [self._entry_index, *model.called_by(self._graph.operators)]
         operators = [op for index in indices for op in model.graphs[index].operators]
         replaced = _assign(kernels or {}, operators)
         if missing := sorted({op.kind for op in operators if not declaration_of(op) and op not in replaced}):
@@ -43,11 +47,11 @@ class Interpreter:
 
     @property
     def inputs(self) -> Sequence[Tensor]:
-        return self._model.graph.inputs
+        return self._graph.inputs
 
     @property
     def outputs(self) -> Sequence[Tensor]:
-        return self._model.graph.outputs
+        return self._graph.outputs
 
     def run(self, inputs: Inputs, *, on_step: Observer | None = None) -> list[Array]:
         """The outputs in graph order, for inputs in graph order or by name.
@@ -57,7 +61,7 @@ class Interpreter:
         values = feed(self.inputs, inputs)
         self._observer, self._calls = on_step, 0
         with np.errstate(all="ignore"):  # Infinities and NaNs are results, as on a device.
-            outputs = self._plans[0].run(values, on_step)
+            outputs = self._plans[self._entry_index].run(values, on_step)
         # A result may be a view of an input, a weight or another result; the caller gets its own, row-major.
         seen = set(map(id, values))
         for index, (tensor, value) in enumerate(zip(self.outputs, outputs, strict=True)):

@@ -10,14 +10,14 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from circle import limits
-from circle.arrays import Array
-from circle.errors import CircleError, StrPath, about
 from circle.files.atomic import atomic_write
 from circle.ir import Graph, Tensor
+from circle.ir.arrays import Array
 from circle.runtime.feeding import feed, keys_for
 from circle.runtime.plan import Observer
-from circle.text import printable
+from circle.support import limits
+from circle.support.errors import CircleError, StrPath, about
+from circle.support.text import printable
 
 _DAMAGE = (
     zipfile.BadZipFile,

@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from circle import arrays, limits, quantization
-from circle.arrays import Array
-from circle.errors import CircleError
-from circle.inference import KERNEL_FAULTS, Specs, describe_operator, infer_outputs
-from circle.ir import Graph, Operator, Shape, Tensor
+from circle.analysis.inference import KERNEL_FAULTS, Specs, describe_operator, infer_outputs
+from circle.ir import Graph, Operator, Shape, Tensor, arrays, quantization
+from circle.ir.arrays import Array
 from circle.ops import declaration_of
+from circle.ops.binding import bind
 from circle.ops.control import Call
 from circle.ops.registry import Function, results_of
 from circle.ops.shapes import Spec, compatible
-from circle.runtime.binding import bind
-from circle.text import counted, shape_text
+from circle.support import limits
+from circle.support.errors import CircleError
+from circle.support.text import counted, shape_text
 
 _REMEMBERED_SHAPES = 32
 

@@ -7,15 +7,15 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from circle import arrays, dtypes, limits
-from circle.arrays import Array
-from circle.errors import CircleError
-from circle.inference import Inference
-from circle.ir import Model, Operator, Shape, Tensor
-from circle.opcodes import Opcode
+from circle.analysis.inference import Inference
+from circle.ir import Model, Operator, Shape, Tensor, arrays, dtypes
+from circle.ir.arrays import Array
+from circle.ir.opcodes import Opcode
 from circle.ops import declaration_of
 from circle.schema import TensorType
-from circle.text import shape_text
+from circle.support import limits
+from circle.support.errors import CircleError
+from circle.support.text import shape_text
 
 _LARGEST_FREE_INTEGER = 7
 _COMPARISONS = {Opcode.EQUAL, Opcode.NOT_EQUAL, Opcode.LESS, Opcode.LESS_EQUAL, Opcode.GREATER, Opcode.GREATER_EQUAL}

@@ -1,0 +1,1 @@
+"""Changing what a model takes and gives: its interface, its shapes, and its extent."""

@@ -1,0 +1,158 @@
+"""A constant's bytes as a NumPy array, and back."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from circle.ir import dtypes
+from circle.ir.buffer import Buffer, PromisedBuffer
+from circle.ir.sparsity import densify
+from circle.schema import SparsityParameters, TensorType
+from circle.support import limits
+from circle.support.errors import CircleError
+from circle.support.text import name_bytes, shape_text
+
+Array: TypeAlias = NDArray[Any]
+# What arithmetic on arrays gives: at rank 0 it is a NumPy scalar, and NumPy's stubs leave it open.
+Result: TypeAlias = Array | Any
+
+# A ggml tensor is held as an array of these records, one for each 32 values of its last axis.
+_BLOCK_FIELDS: dict[TensorType, list[tuple[Any, ...]]] = {
+    TensorType.GGML_Q4_0: [("scale", "<f2"), ("nibbles", "u1", 16)],
+    TensorType.GGML_Q4_1: [("scale", "<f2"), ("minimum", "<f2"), ("nibbles", "u1", 16)],
+    TensorType.GGML_Q8_0: [("scale", "<f2"), ("values", "i1", 32)],
+    TensorType.GGML_Q8_1: [("scale", "<f2"), ("sum", "<f2"), ("values", "i1", 32)],
+}
+BLOCK_LENGTH = 32
+_SMALL_BYTES = 1024
+
+
+@functools.cache
+def numpy_dtype(dtype: TensorType) -> np.dtype[Any]:
+    if dtype is TensorType.STRING:
+        return np.dtype(object)
+    if dtype is TensorType.BFLOAT16:
+        import ml_dtypes  # noqa: F401  It teaches NumPy the name.
+    if dtype not in dtypes.STORAGE:
+        raise CircleError(f"values of type {dtype.name} are not supported")
+    element: np.dtype[Any] = np.dtype(_BLOCK_FIELDS.get(dtype) or dtypes.STORAGE[dtype].numpy_name)
+    return element
+
+
+@functools.cache
+def tensor_type(dtype: np.dtype[Any]) -> TensorType:
+    if dtype.kind in "OSU":
+        return TensorType.STRING
+    for candidate, storage in dtypes.STORAGE.items():
+        if storage.numpy_name == dtype.name and storage.block_length == 1:
+            return candidate
+    raise CircleError(f"circle has no type for NumPy's {dtype}")
+
+
+def integer_range(dtype: TensorType) -> tuple[int, int]:
+    if dtype in dtypes.NIBBLES:
+        return (-8, 7) if dtype is TensorType.INT4 else (0, 15)
+    bounds = np.iinfo(numpy_dtype(dtype))
+    return bounds.min, bounds.max
+
+
+def read(buffer: Buffer, dtype: TensorType, shape: tuple[int, ...], sparsity: SparsityParameters | None) -> Array:
+    """The stored values of a constant, dense. Nibbles take a byte each."""
+    if 0 in shape:
+        limits.check_allocation(math.prod(size or 1 for size in shape), "its shape")
+    # Shapes and bounds are copied, so that reading them maps none of the weights around them.
+    data = buffer.read() if len(buffer) <= _SMALL_BYTES else buffer.data
+    if dtype is TensorType.STRING:
+        return _decode_strings(bytes(data), math.prod(shape)).reshape(shape)
+    if sparsity:
+        return densify(_decode(data, dtype), shape, sparsity)
+    needed = dtypes.byte_size(dtype, shape)
+    values = _decode(data[:needed], dtype)
+    if needed is None or len(data) < needed:
+        raise CircleError(f"{dtype.name} {shape_text(shape)} needs {needed} bytes, and it has {len(data)}")
+    array_shape = _array_shape(dtype, shape)
+    return values[: math.prod(array_shape)].reshape(array_shape)
+
+
+def _array_shape(dtype: TensorType, shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The shape of the array that holds a tensor. It differs where an element is a whole block."""
+    if dtype not in dtypes.GGML_BLOCKS:
+        return shape
+    if not shape or shape[-1] % BLOCK_LENGTH:
+        raise CircleError(f"the last dimension of a {dtype.name} tensor must be a multiple of {BLOCK_LENGTH}")
+    return (*shape[:-1], shape[-1] // BLOCK_LENGTH)
+
+
+def _decode(data: bytes | memoryview, dtype: TensorType) -> Array:
+    element = numpy_dtype(dtype)
+    values = np.frombuffer(data, element, len(data) // element.itemsize)
+    if dtype in dtypes.NIBBLES:
+        # Shifting right extends the sign of int8, and not of uint8.
+        return np.stack([(values << 4) >> 4, values >> 4], axis=-1).reshape(-1)
+    return values
+
+
+def _decode_strings(data: bytes, count: int) -> Array:
+    """A count, the offset of each string and of the end, then the bytes."""
+    header = np.frombuffer(data, "<i4", min(count + 2, len(data) // 4)).tolist()
+    offsets = header[1:]
+    if count and (len(header) != count + 2 or header[0] != count or sorted([0, *offsets, len(data)])[1:-1] != offsets):
+        raise CircleError(f"its bytes do not hold {count} strings")
+    return np.array([data[start:end] for start, end in itertools.pairwise(offsets)], object)
+
+
+def encode(values: Array, dtype: TensorType) -> Buffer:
+    """A buffer with a copy of `values`, which already have the NumPy type of `dtype`."""
+    if dtype is TensorType.STRING:
+        strings = [name_bytes(s) if isinstance(s, str) else bytes(s) for s in values.flat]
+        offsets = itertools.accumulate(map(len, strings), initial=4 * (len(strings) + 2))
+        return Buffer(np.array([len(strings), *offsets], "<i4").tobytes() + b"".join(strings))
+    if dtype in dtypes.NIBBLES:
+        nibbles = np.pad(values.reshape(-1).astype(np.uint8) & 15, (0, values.size % 2))
+        return Buffer((nibbles[0::2] | nibbles[1::2] << 4).tobytes())
+    return Buffer(values.tobytes())
+
+
+def convert(values: ArrayLike, dtype: TensorType) -> Array:
+    """`values` in the NumPy type of `dtype`. An integer that would change is an error."""
+    given, wanted = np.asarray(values), numpy_dtype(dtype)
+    if dtype in dtypes.INTEGERS and given.size:
+        low, high = integer_range(dtype)
+        if not (low <= given.min().item() and given.max().item() <= high and (given == given // 1).all()):
+            raise CircleError(f"{dtype.name} holds whole numbers from {low} to {high} only")
+    return given.astype(wanted, copy=False)
+
+
+def encode_as(values: ArrayLike, dtype: TensorType, shape: tuple[int, ...]) -> Buffer:
+    """A buffer for a tensor of this type and shape. Values that do not fit it are an error."""
+    stored = convert(values, dtype)
+    if stored.shape != _array_shape(dtype, shape):
+        raise CircleError(f"it has the shape {shape_text(shape)}, and the values have {shape_text(stored.shape)}")
+    return encode(stored, dtype)
+
+
+def promise(pieces: Callable[[], Iterable[ArrayLike]], dtype: TensorType, shape: tuple[int, ...]) -> Buffer:
+    """A buffer whose values `pieces` yields, in row-major order, each time that they are read."""
+    size = dtypes.byte_size(dtype, shape)
+    if size is None:
+        raise CircleError(f"{dtype.name} values cannot be given in pieces")
+
+    def chunks() -> Iterator[bytes | memoryview]:
+        waiting = np.empty(0, numpy_dtype(dtype))
+        for piece in pieces():
+            stored = convert(piece, dtype).reshape(-1)
+            if dtype in dtypes.NIBBLES:
+                # An odd value waits for the one that shares its byte.
+                joined = np.concatenate([waiting, stored])
+                stored, waiting = np.split(joined, [len(joined) // 2 * 2])
+            yield encode(stored, dtype).data
+        yield encode(waiting, dtype).data
+
+    return PromisedBuffer(size, chunks)

@@ -1,0 +1,47 @@
+"""Copies of graphs. Weights are shared, never copied."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from circle.ir.graph import Graph, Operator, Tensor
+
+
+class GraphCopy:
+    """A new graph like `source`, filled one tensor and one operator at a time."""
+
+    def __init__(self, source: Graph) -> None:
+        self.graph = Graph(source.name)
+        self.graph.data_format = source.data_format
+        self.tensors: dict[Tensor, Tensor] = {}
+
+    def tensor(self, original: Tensor) -> Tensor:
+        if original not in self.tensors:
+            copy = self.tensors[original] = original.copy(block_parameters=())
+            self.graph.add_tensor(copy)
+            copy.block_parameters = tuple(t and self.tensor(t) for t in original.block_parameters)
+        return self.tensors[original]
+
+    def operator(self, original: Operator) -> Operator:
+        copy = original.copy(
+            inputs=tuple([tensor and self.tensor(tensor) for tensor in original.inputs]),
+            outputs=tuple(map(self.tensor, original.outputs)),
+            intermediates=tuple(map(self.tensor, original.intermediates)),
+        )
+        return self.graph.add_operator(copy)
+
+    def set_interface(self, inputs: Iterable[Tensor], outputs: Iterable[Tensor]) -> None:
+        self.graph.set_interface([*map(self.tensor, inputs)], [*map(self.tensor, outputs)])
+
+
+def copy_graph(source: Graph) -> GraphCopy:
+    copy = GraphCopy(source)
+    copy.graph.debug_metadata_index = source.debug_metadata_index
+    copy.tensors = {tensor: copy.graph.add_tensor(tensor.copy(block_parameters=())) for tensor in source.tensors}
+    for original in source.tensors:
+        parameters = tuple(t and copy.tensor(t) for t in original.block_parameters)
+        copy.tensors[original].block_parameters = parameters
+    for operator in source.operators:
+        copy.operator(operator)
+    copy.set_interface(source.inputs, source.outputs)
+    return copy

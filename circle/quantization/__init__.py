@@ -1,0 +1,1 @@
+"""Storing weights and activations in fewer bits."""

@@ -1,0 +1,24 @@
+"""Bounds on the work that a small input can ask for. docs/errors.md lists them for users."""
+
+from __future__ import annotations
+
+from circle.support.errors import CircleError
+
+TEXT_BYTES = 1 << 30
+RECIPE_VALUES = 10_000_000
+RECIPE_NESTING = 32
+FILLER_BYTES = 8 << 30
+# For one tensor, and for all the inputs or all the values that are alive at once.
+TENSOR_BYTES = 8 << 30
+RANK = 32
+CALL_DEPTH = 64
+SUBGRAPH_CALLS = 200_000
+
+# Following every offset of a file may visit this many times its size, plus the allowance.
+READ_FACTOR = 4
+READ_ALLOWANCE = 1 << 20
+
+
+def check_allocation(size: int, what: str) -> None:
+    if size > TENSOR_BYTES:
+        raise CircleError(f"{what} needs {size:,} bytes; the limit is {TENSOR_BYTES:,}")

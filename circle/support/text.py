@@ -1,0 +1,100 @@
+"""Text in and out: files as people save them, and names that are safe to show."""
+
+from __future__ import annotations
+
+import codecs
+import os
+from collections.abc import Iterable, Sequence
+
+from circle.support import limits
+from circle.support.errors import CircleError, StrPath, about
+
+# The UTF-32 marks come first because the little-endian one starts like UTF-16's.
+_BYTE_ORDER_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
+)
+
+
+def read_text(path: StrPath) -> str:
+    with about(path), open(path, "rb") as file:
+        data = bytearray()
+        while chunk := file.read(1 << 20):
+            data += chunk
+            if max(len(data), os.fstat(file.fileno()).st_size) > limits.TEXT_BYTES:
+                raise CircleError(f"larger than the limit of {limits.TEXT_BYTES:,} bytes for text")
+            if b"\0" * 8 in chunk:  # No encoding of text has these, so the rest need not be read.
+                break
+        return decode_text(bytes(data))
+
+
+def decode_text(data: bytes) -> str:
+    """Decode UTF-8, UTF-16 or UTF-32 with any line ending. Other bytes pass through unchanged."""
+    if data[4:8] in (b"CIR0", b"TFL3"):
+        raise CircleError("this is a model, and a text file was expected")
+    encoding = _encoding_of(data)
+    try:
+        text = data.decode(encoding, "surrogateescape" if "8" in encoding else "strict")
+    except UnicodeDecodeError as error:
+        raise CircleError(f"not valid {encoding.upper()} at byte {error.start}") from None
+    if "\0" in text:
+        raise CircleError("not a text file: it holds NUL bytes")
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _encoding_of(data: bytes) -> str:
+    for mark, encoding in _BYTE_ORDER_MARKS:
+        if data.startswith(mark):
+            return encoding
+    if data[:2].count(0) == 1:
+        return "utf-16-be" if data[0] == 0 else "utf-16-le"
+    return "utf-8"
+
+
+def name_bytes(name: str) -> bytes:
+    """Names that are not UTF-8 are held with surrogate escapes, so that they survive a save."""
+    return name.encode("utf-8", "surrogateescape")
+
+
+def valid_unicode(name: str) -> str:
+    """`name` with its undecodable bytes spelled out, as JSON needs."""
+    return name_bytes(name).decode("utf-8", "backslashreplace")
+
+
+def printable(text: str) -> str:
+    """`text` with control characters and undecodable bytes spelled out."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else _escape(c) for c in text)
+
+
+def _escape(character: str) -> str:
+    if "\udc80" <= character <= "\udcff":
+        return f"\\x{ord(character) - 0xDC00:02x}"
+    return character.encode("unicode_escape").decode()
+
+
+def shape_text(shape: Iterable[int | None]) -> str:
+    return "[" + ", ".join(["?" if size is None else str(size) for size in shape]) + "]"
+
+
+def size_text(size: float) -> str:
+    for unit in ("B", "KiB", "MiB"):
+        if size < 1024:
+            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
+        size /= 1024
+    return f"{size:.2f} GiB"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count} {noun}" + ("" if count == 1 else "s")
+
+
+def columns(rows: Sequence[Sequence[str]], right: Sequence[int] = (), indent: str = "") -> list[str]:
+    """Rows as aligned lines. One very long cell does not widen its whole column."""
+    widths = [min(max(map(len, cells)), 48) for cells in zip(*rows, strict=True)]
+    layout = "  ".join(f"%{'' if i in right else '-'}{width}s" for i, width in enumerate(widths))
+    return [(indent + layout % tuple(row)).rstrip() for row in rows]
