@@ -38,6 +38,7 @@ class Usage(NamedTuple):
 
 
 Job = Callable[[], Usage]
+Row = tuple[str, str, str, str]
 
 
 def command(*words: object, fresh: Path | None = None) -> Job:
@@ -90,3 +91,11 @@ def largest_error(actual: Sequence[Array], expected: Sequence[Array], bound: flo
     if not error <= bound:
         raise RuntimeError(f"the values differ by {error}")
     return error
+
+
+def row(job: str, ours: Usage, peer: str, theirs: Usage) -> Row:
+    return job, str(ours), f"{peer}: {theirs}", f"{ours.seconds / theirs.seconds:.2f}"
+
+
+def copy_job(source: Path, work: Path) -> Job:
+    return command("cp", source, work / "copy.circle", fresh=work / "copy.circle")

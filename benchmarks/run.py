@@ -14,12 +14,11 @@ from pathlib import Path
 
 import models
 import numpy as np
-from measuring import Job, Usage, call, command, largest_error, remove, side_by_side
+from measuring import Row, call, command, copy_job, largest_error, remove, row, side_by_side
 from onert_session import Session
 
 import circle
 
-Row = tuple[str, str, str, str]
 _UNPACK_AND_PACK = """
 import sys, flatbuffers
 from circle_schema import circle
@@ -27,14 +26,6 @@ model = circle.Model.ModelT.InitFromObj(circle.Model.Model.GetRootAs(open(sys.ar
 builder = flatbuffers.Builder()
 builder.Finish(model.Pack(builder), file_identifier=b"CIR0")
 """
-
-
-def _row(job: str, ours: Usage, peer: str, theirs: Usage) -> Row:
-    return job, str(ours), f"{peer}: {theirs}", f"{ours.seconds / theirs.seconds:.2f}"
-
-
-def _copy(source: Path, work: Path) -> Job:
-    return command("cp", source, work / "copy.circle", fresh=work / "copy.circle")
 
 
 def _error_against_pytorch(model: circle.Model, source: Path) -> str:
@@ -47,21 +38,23 @@ def dump(work: Path) -> Iterator[Row]:
     ours, theirs = side_by_side(
         command("circle-dump", source), command("tico-circle", "inspect", "--operators", "--tensors", source)
     )
-    yield _row("`circle-dump`, SmolLM2", ours, "`tico-circle inspect`", theirs)
+    yield row("`circle-dump`, SmolLM2", ours, "`tico-circle inspect`", theirs)
 
 
 def fuse(work: Path) -> Iterator[Row]:
     output, copy = work / "out.circle", work / "copy.circle"
     for step, flag in (("prefill", "--fuse-rope"), ("decode", "--fuse-rope"), ("decode", "-O1")):
         source = models.smollm2(work, step)
-        ours, theirs = side_by_side(command("circle2circle", flag, source, output, fresh=output), _copy(source, work))
+        ours, theirs = side_by_side(
+            command("circle2circle", flag, source, output, fresh=output), copy_job(source, work)
+        )
         result = circle.load(output)
         kinds = [op.kind for op in result.all_operators()]
         facts = f"{kinds.count('ROPE')} ROPE, {len(kinds)} operators, {_error_against_pytorch(result, source)}"
-        yield _row(f"`{flag}`, SmolLM2 {step} ({facts})", ours, "`cp`", theirs)
+        yield row(f"`{flag}`, SmolLM2 {step} ({facts})", ours, "`cp`", theirs)
     synced = command("sh", "-c", 'cp "$0" "$1" && sync "$1"', source, copy)
     ours, theirs = side_by_side(command("circle2circle", "--fuse-rope", source, output), synced)
-    yield _row("`--fuse-rope` over an existing file, which it syncs", ours, "`cp` and `sync`", theirs)
+    yield row("`--fuse-rope` over an existing file, which it syncs", ours, "`cp` and `sync`", theirs)
 
 
 def _chains(work: Path) -> list[Path]:
@@ -79,8 +72,8 @@ def chain(work: Path) -> Iterator[Row]:
     inputs = models.rotation_inputs(before)
     largest_error(circle.Interpreter(after).run(inputs), circle.Interpreter(before).run(inputs))
     title = f"`--fuse-rope`, a chain of {len(after.graph.operators):,} rotations"
-    yield _row(title, many, "300 rotations", few)
-    yield _row(title, many, "`circle-schema` unpack and pack", peer)
+    yield row(title, many, "300 rotations", few)
+    yield row(title, many, "`circle-schema` unpack and pack", peer)
 
 
 def start(work: Path) -> Iterator[Row]:
@@ -102,7 +95,7 @@ def start(work: Path) -> Iterator[Row]:
     jobs = [command(*line, fresh=output) for line in lines]
     *ours, floor = side_by_side(*jobs, command(sys.executable, "-c", "import numpy, click"), rounds=15)
     usage, line = max(zip(ours, lines, strict=True))
-    yield _row(f"The slowest of the ten commands on a tiny model (`{line[0]}`)", usage, "`import numpy, click`", floor)
+    yield row(f"The slowest of the ten commands on a tiny model (`{line[0]}`)", usage, "`import numpy, click`", floor)
 
 
 def interpreter(work: Path) -> Iterator[Row]:
@@ -118,7 +111,7 @@ def interpreter(work: Path) -> Iterator[Row]:
         allocated = tracemalloc.get_traced_memory()[1] / 2**20
         tracemalloc.stop()
         title = f"One SmolLM2 {step} step ({error:.1e} from PyTorch; {allocated:.0f} MiB beside the weights)"
-        yield _row(title, mine, "onert", theirs)
+        yield row(title, mine, "onert", theirs)
         session.close()
 
 
@@ -131,7 +124,7 @@ def onert(work: Path) -> Iterator[Row]:
         for session in sessions:
             largest_error(session.run(), models.pytorch_values(source)[1])
         after, before = side_by_side(*(call(session.run, 3) for session in sessions))
-        yield _row(f"onert's {step} step after `-O1 --target onert`", after, "before", before)
+        yield row(f"onert's {step} step after `-O1 --target onert`", after, "before", before)
         for session in sessions:
             session.close()
 
@@ -150,7 +143,7 @@ def kernel(work: Path) -> Iterator[Row]:
                 largest_error(run(), session.run(), 1e-5)
             jobs = (call(each, repeats) for each in (*runs, session.run, partial(np.copy, inputs[0])))
             ours, decomposed, on_onert, copy = side_by_side(*jobs)
-            yield _row(
+            yield row(
                 f"ROPE {mode} on {shape} (a copy of x: {copy}; decomposed on onert: {on_onert})",
                 ours,
                 "decomposed",
@@ -163,11 +156,9 @@ def partition(work: Path) -> Iterator[Row]:
     source, fused, folder = models.smollm2(work, "decode"), work / "fused.circle", work / "parts"
     command("circle2circle", "--fuse-rope", source, fused, fresh=fused)()
     job = command("circle-partitioner", fused, "--assign", "ROPE=npu", "-o", folder, fresh=folder)
-    ours, theirs = side_by_side(job, _copy(fused, work))
+    ours, theirs = side_by_side(job, copy_job(fused, work))
     error = _error_against_pytorch(circle.load_parts(folder / "fused.conn.json"), source)
-    yield _row(
-        f"Partitioning fused SmolLM2 ({len(list(folder.glob('*.circle')))} parts, {error})", ours, "`cp`", theirs
-    )
+    yield row(f"Partitioning fused SmolLM2 ({len(list(folder.glob('*.circle')))} parts, {error})", ours, "`cp`", theirs)
     few, many = side_by_side(
         *(
             command("circle-partitioner", path, "--assign", "MUL=npu", "-o", folder, fresh=folder)
@@ -175,20 +166,20 @@ def partition(work: Path) -> Iterator[Row]:
         ),
         rounds=3,
     )
-    yield _row("Partitioning 21,000 operators", many, "2,100", few)
+    yield row("Partitioning 21,000 operators", many, "2,100", few)
 
 
 def huge(work: Path) -> Iterator[Row]:
     source, output = work / "huge.circle", work / "out.circle"
     circle.save(models.huge(), source)
     jobs = command("circle-dump", source), command("circle2circle", "--fuse-rope", source, output, fresh=output)
-    dumping, fusing, copying = side_by_side(*jobs, _copy(source, work), rounds=3)
+    dumping, fusing, copying = side_by_side(*jobs, copy_job(source, work), rounds=3)
     before, after = circle.load(source), circle.load(output)
     inputs = models.rotation_inputs(before)
     largest_error(circle.Interpreter(after).run(inputs), circle.Interpreter(before).run(inputs))
     size = f"{source.stat().st_size / 1e9:.1f} GB"
-    yield _row(f"`circle-dump`, {size}", dumping, "`cp`", copying)
-    yield _row(f"`--fuse-rope`, {size}", fusing, "`cp`", copying)
+    yield row(f"`circle-dump`, {size}", dumping, "`cp`", copying)
+    yield row(f"`--fuse-rope`, {size}", fusing, "`cp`", copying)
     remove(source)
 
 
@@ -207,8 +198,8 @@ def main() -> None:
     arguments.work.mkdir(parents=True, exist_ok=True)
     print("| Job | Ours | Peer | Time, ours / peer's |\n|---|---|---|---|")
     for name in arguments.groups or GROUPS:
-        for row in GROUPS[name](arguments.work):
-            print(f"| {' | '.join(row)} |", flush=True)
+        for cells in GROUPS[name](arguments.work):
+            print(f"| {' | '.join(cells)} |", flush=True)
         for leftover in ("out.circle", "copy.circle", "fused.circle", "parts"):
             remove(arguments.work / leftover)
 

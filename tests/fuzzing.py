@@ -16,10 +16,9 @@ if __name__ == "__main__":
 
     atheris.instrument_imports(include=["circle"]).__enter__()
 
-from circle.checks import rules
-
 import circle
 from circle import CircleError
+from circle.analysis import rule_files
 from circle.files.exporter import file_pieces
 from circle.files.importer import load_damaged
 from circle.partitioning.assignment import parse_part_file
@@ -121,7 +120,7 @@ def recipe(data):
 
 def rule(data):
     with suppress(CircleError):
-        return bool(rules.check_rules(rules.parse_rules(decode_text(data), "fuzz"), _SMALL_MODEL))
+        return bool(rule_files.check_rules(rule_files.parse_rules(decode_text(data), "fuzz"), _SMALL_MODEL))
     return False
 
 
