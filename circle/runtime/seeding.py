@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from circle.analysis.inference import Inference
-from circle.ir import Model, Operator, Shape, Tensor, arrays, dtypes
+from circle.ir import Graph, Model, Operator, Shape, Tensor, arrays, dtypes
 from circle.ir.arrays import Array
 from circle.ir.opcodes import Opcode
 from circle.ops import declaration_of
@@ -34,10 +34,11 @@ _NEUTRAL = {
 }
 
 
-def seeded_inputs(model: Model, seed: int = 0) -> list[Array]:
-    """Random inputs for the main graph. The same seed gives the same arrays."""
+def seeded_inputs(model: Model, seed: int = 0, *, signature: str | None = None) -> list[Array]:
+    """Random inputs for the main graph, or the `signature` with this key. The same seed gives the same arrays."""
     random = np.random.default_rng(seed)
-    pairs = [*zip(model.graph.inputs, _input_shapes(model), strict=True)]
+    graph = model.entry_point(signature).graph
+    pairs = [*zip(graph.inputs, _input_shapes(model, graph), strict=True)]
     needed = 0
     for tensor, shape in pairs:
         needed += math.prod([size or 1 for size in shape]) * max(arrays.numpy_dtype(tensor.dtype).itemsize, 4)
@@ -45,9 +46,8 @@ def seeded_inputs(model: Model, seed: int = 0) -> list[Array]:
     return [_values(model, tensor, shape, random) for tensor, shape in pairs]
 
 
-def _input_shapes(model: Model) -> list[tuple[int, ...]]:
+def _input_shapes(model: Model, graph: Graph) -> list[tuple[int, ...]]:
     """All unknown dimensions get one size, since nothing says which of them must be equal."""
-    graph = model.graph
 
     def pinned(size: int) -> list[tuple[int, ...]]:
         return [tuple([size if dim is None else dim for dim in tensor.shape]) for tensor in graph.inputs]
