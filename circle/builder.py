@@ -1,4 +1,4 @@
-"""Making graphs in Python."""
+"""The one way to make operators, for users and for passes."""
 
 from __future__ import annotations
 
@@ -24,6 +24,7 @@ _OUTPUT_COUNTS = {
     Opcode.NON_MAX_SUPPRESSION_V4: 2,
     Opcode.NON_MAX_SUPPRESSION_V5: 3,
 }
+_PYTHON_NUMBERS = {"f": TensorType.FLOAT32, "i": TensorType.INT32}
 # LiteRT has no version 1 of these.
 _FIRST_VERSIONS = {Opcode.BROADCAST_TO: 2}
 
@@ -42,54 +43,40 @@ def make_operator(
     return Operator(opcode, tuple(inputs), tuple(outputs), make_options(opcode, options), version)
 
 
-def make_constant(name: str, values: ArrayLike, dtype: TensorType | None = None) -> Tensor:
-    """Python's own numbers become FLOAT32 or INT32; arrays keep their type."""
-    given = np.asarray(values)
-    if dtype is None:
-        narrow = {"f": TensorType.FLOAT32, "i": TensorType.INT32}
-        is_python = not isinstance(values, np.ndarray | np.generic)
-        dtype = (
-            narrow[given.dtype.kind] if is_python and given.dtype.kind in narrow else arrays.tensor_type(given.dtype)
-        )
-    stored = arrays.convert(given, dtype)
+def _type_of(values: ArrayLike) -> TensorType:
+    """Python's own numbers are FLOAT32 or INT32; arrays keep their type."""
+    dtype = np.asarray(values).dtype
+    if not isinstance(values, np.ndarray | np.generic) and dtype.kind in _PYTHON_NUMBERS:
+        return _PYTHON_NUMBERS[dtype.kind]
+    return arrays.tensor_type(dtype)
+
+
+def make_constant(name: str, values: ArrayLike, dtype: TensorType | str | None = None) -> Tensor:
+    dtype = _type_of(values) if dtype is None else TensorType.parse(dtype)
+    stored = arrays.convert(values, dtype)
     shape = stored.shape
     if dtype in dtypes.GGML_BLOCKS:
         shape = (*shape[:-1], shape[-1] * arrays.BLOCK_LENGTH)
     return Tensor(name, dtype, shape, arrays.encode(stored, dtype))
 
 
-class GraphBuilder:
-    """Builds one graph, inferring the shape and type of each result.
+def _output_count(opcode: Opcode, options: dict[str, Any]) -> int:
+    for name in ("num_splits", "num"):
+        if name in options:
+            return int(options[name])
+    return _OUTPUT_COUNTS.get(opcode, 1)
 
-    >>> build = GraphBuilder()
-    >>> x = build.input("x", (1, None, 8))
-    >>> model = build.model([build.op("MUL", x, 0.5, name="y")])
-    """
 
-    def __init__(self, name: str = "main") -> None:
-        self.graph = Graph(name)
-        self._specs = Specs()
-        self._names: set[str] = set()
+class Builder:
+    """Adds operators to a graph, inferring the shape and type of each result."""
 
-    def _name(self, wanted: str | None, stem: str) -> str:
-        if wanted in self._names:
-            raise CircleError(f"there is already a tensor named '{wanted}'")
-        number = len(self._names)
-        while wanted is None or wanted in self._names:
-            wanted, number = f"{stem}_{number}", number + 1
-        self._names.add(wanted)
-        return wanted
-
-    def input(self, name: str, shape: Sequence[int | None], dtype: TensorType | str = TensorType.FLOAT32) -> Tensor:
-        """An input of the graph. None or -1 is an unknown dimension."""
-        dims = tuple([None if size is None or size < 0 else int(size) for size in shape])
-        tensor = Tensor(self._name(name, "input"), TensorType.parse(dtype), dims, has_rank=not dims)
-        self.graph.set_interface([*self.graph.inputs, tensor], self.graph.outputs)
-        return tensor
+    def __init__(self, graph: Graph, specs: Specs) -> None:
+        self.graph = graph
+        self._specs = specs
+        self._names = {tensor.name for tensor in graph.tensors}
 
     def constant(self, values: ArrayLike, dtype: TensorType | str | None = None, *, name: str | None = None) -> Tensor:
-        wanted = None if dtype is None else TensorType.parse(dtype)
-        return self.graph.add_tensor(make_constant(self._name(name, "constant"), values, wanted))
+        return self.graph.add_tensor(make_constant(self._name(name, "constant"), values, dtype))
 
     def op(
         self,
@@ -116,41 +103,86 @@ class GraphBuilder:
     ) -> list[Tensor]:
         """Add an operator with any number of outputs."""
         opcode = parse_opcode(opcode)
-        count = len(like or names or ()) or options.get("num_splits", options.get("num", _OUTPUT_COUNTS.get(opcode, 1)))
-        templates = zip(like or [Tensor("")] * count, names or [None] * count, strict=True)
-        outputs = [t.copy(name=self._name(name, opcode.name.lower()), buffer=None) for t, name in templates]
+        count = len(like or names or ()) or _output_count(opcode, options)
+        templates: Sequence[Tensor | None] = like or [None] * count
+        wanted_names = names or [None] * count
+        outputs = [self._output(opcode, *pair) for pair in zip(wanted_names, templates, strict=True)]
         with about(opcode.name):
             op = make_operator(opcode, (), outputs, options)
             op.inputs = self._operands(op, inputs)
-            if not like:
-                self._infer(op)
-        self.graph.add_operator(op)
-        return outputs
+        return self._add(op, is_described=bool(like))
+
+    def _name(self, wanted: str | None, kind: str) -> str:
+        if wanted in self._names:
+            raise CircleError(f"there is already a tensor named '{wanted}'")
+        number = len(self._names)
+        while wanted is None or wanted in self._names:
+            wanted = f"{kind}_{number}"
+            number += 1
+        self._names.add(wanted)
+        return wanted
+
+    def _output(self, opcode: Opcode, name: str | None, template: Tensor | None) -> Tensor:
+        name = self._name(name, opcode.name.lower())
+        return template.copy(name=name, buffer=None) if template else Tensor(name)
 
     def _operands(self, op: Operator, inputs: Sequence[Operand]) -> tuple[Tensor | None, ...]:
         declaration = declaration_of(op)
-        is_data = [bool(declaration and declaration.role(i) in "TF") for i in range(len(inputs))]
+        data_positions = {i for i in range(len(inputs)) if declaration and declaration.role(i) in "TF"}
         # A bare number beside a tensor takes that tensor's type.
-        data = [t.dtype for t, flag in zip(inputs, is_data, strict=True) if flag and isinstance(t, Tensor)]
-        return tuple(
-            operand
-            if operand is None or isinstance(operand, Tensor)
-            else self.constant(operand, data[0] if flag and data else None)
-            for operand, flag in zip(inputs, is_data, strict=True)
-        )
+        data_types = [each.dtype for i, each in enumerate(inputs) if i in data_positions and isinstance(each, Tensor)]
+        operands = []
+        for position, operand in enumerate(inputs):
+            if operand is None or isinstance(operand, Tensor):
+                operands.append(operand)
+            elif position in data_positions and data_types:
+                operands.append(self.constant(operand, data_types[0]))
+            else:
+                operands.append(self.constant(operand))
+        return tuple(operands)
 
-    def _infer(self, op: Operator) -> None:
+    def _add(self, op: Operator, *, is_described: bool) -> list[Tensor]:
+        if not is_described:
+            with about(op.opcode.name):
+                self._infer_types(op)
+                self._infer_shapes(op)
+        self.graph.add_operator(op)
+        return list(op.outputs)
+
+    def _infer_types(self, op: Operator) -> None:
         for index, output in enumerate(op.outputs):
             dtype = inferred_type(op, index)
             if dtype is None:
                 raise CircleError("its output cannot be inferred; describe it with `like`")
             output.dtype = dtype
+
+    def _infer_shapes(self, op: Operator) -> None:
         specs = infer_outputs(op, self._specs.of_inputs(op))
         for output, spec in zip(op.outputs, specs, strict=True):
             if spec.known_shape is None:
                 raise CircleError("the rank of its output cannot be inferred; describe it with `like`")
-            output.shape, output.has_rank = spec.shape, not spec.shape
+            output.shape = spec.shape
+            output.has_rank = not spec.shape
             self._specs[output] = spec
+
+
+class GraphBuilder(Builder):
+    """Builds one graph, inferring the shape and type of each result.
+
+    >>> build = GraphBuilder()
+    >>> x = build.input("x", (1, None, 8))
+    >>> model = build.model([build.op("MUL", x, 0.5, name="y")])
+    """
+
+    def __init__(self, name: str = "main") -> None:
+        super().__init__(Graph(name), Specs())
+
+    def input(self, name: str, shape: Sequence[int | None], dtype: TensorType | str = TensorType.FLOAT32) -> Tensor:
+        """An input of the graph. None or -1 is an unknown dimension."""
+        dims = tuple([None if size is None or size < 0 else int(size) for size in shape])
+        tensor = Tensor(self._name(name, "input"), TensorType.parse(dtype), dims, has_rank=not dims)
+        self.graph.set_interface([*self.graph.inputs, tensor], self.graph.outputs)
+        return tensor
 
     def finish(self, outputs: Sequence[Tensor]) -> Graph:
         self.graph.set_interface(self.graph.inputs, outputs)

@@ -19,6 +19,8 @@ from circle.schema import TensorType
 from circle.support.errors import CircleError
 from circle.support.text import counted
 
+Shapes = list[Shape | None]
+
 # What NumPy raises when operands do not fit together.
 KERNEL_FAULTS = (ValueError, IndexError, TypeError, KeyError, ArithmeticError)
 
@@ -26,7 +28,7 @@ KERNEL_FAULTS = (ValueError, IndexError, TypeError, KeyError, ArithmeticError)
 _INDEX_TYPES = (TensorType.INT32, TensorType.INT64)
 _FOLLOWED_ELEMENTS = 64
 # Nested branches could otherwise ask for exponentially many walks.
-_SUBGRAPH_WALKS = 256
+_WALKS_FOR_EACH_SUBGRAPH = 16
 
 
 def is_unranked(tensor: Tensor) -> bool:
@@ -54,10 +56,17 @@ def infer_outputs(op: Operator, inputs: Sequence[Spec | None]) -> list[Spec]:
     if len(shapes) != len(op.outputs):
         raise CircleError(f"it gives {counted(len(shapes), 'output')}, and has {len(op.outputs)}")
     specs = [Spec(checked(shape)) for shape in shapes]
-    if specs and op.outputs[0].dtype in _INDEX_TYPES:
-        values = _index_values(op, declaration, inputs, specs)
-        return [Spec(s.shape, value) for s, value in zip(specs, values, strict=True)] if values else specs
-    return specs
+    if not specs or op.outputs[0].dtype not in _INDEX_TYPES:
+        return specs
+    values = _index_values(op, declaration, inputs, specs)
+    if not values:
+        return specs
+    return [Spec(spec.shape, value) for spec, value in zip(specs, values, strict=True)]
+
+
+def is_portable(op: Operator, inputs: Sequence[Array | None]) -> bool:
+    """Whether every runtime gives the kernel's result for these inputs."""
+    return True
 
 
 def _is_number(element: object) -> bool:
@@ -73,30 +82,47 @@ def _is_small(spec: Spec) -> bool:
     return size is not None and size <= _FOLLOWED_ELEMENTS
 
 
+def _sizes_of(tensor: Tensor, shape: Shape, dtype: TensorType) -> Array:
+    if None not in shape:
+        return np.array(shape, arrays.numpy_dtype(dtype))
+    return np.array([SizeOf(tensor, axis) if size is None else size for axis, size in enumerate(shape)], object)
+
+
 def _index_values(
     op: Operator, declaration: Declaration, inputs: Sequence[Spec | None], outputs: list[Spec]
 ) -> list[Array]:
     """The results of shape arithmetic, as far as they are known."""
-    first = inputs[0]
-    if op.opcode is Opcode.SHAPE and first and first.known_shape is not None:
-        sizes = [SizeOf(op.operands[0], axis) if size is None else size for axis, size in enumerate(first.shape)]
-        return [np.array(sizes, object if None in first.shape else arrays.numpy_dtype(op.outputs[0].dtype))]
     present = [spec for spec in inputs if spec]
+    if op.opcode is Opcode.SHAPE and present[0].known_shape is not None:
+        return [_sizes_of(op.operands[0], present[0].shape, op.outputs[0].dtype)]
     if not all(map(_is_small, present + outputs)) or not any(spec.has_value for spec in present):
         return []
-    if fused_activation(op) or own_state(op) or any(t.is_quantized for t in (*op.operands, *op.outputs)):
+    if op.subgraphs or own_state(op) or fused_activation(op):
+        return []
+    if any(tensor.is_quantized for tensor in (*op.operands, *op.outputs)):
         return []
     values = [_value_or_blanks(spec) if spec else None for spec in inputs]
-    partial = {declaration.role(i) for i, value in enumerate(values) if value is not None and value.dtype == object}
-    if partial and op.opcode is Opcode.CAST and op.operands[0].dtype in _INDEX_TYPES:
+    partly_known = {
+        declaration.role(i) for i, value in enumerate(values) if value is not None and value.dtype == object
+    }
+    if not partly_known:
+        return _computed(op, declaration, values) if is_portable(op, values) else []
+    if op.opcode is Opcode.CAST and op.operands[0].dtype in _INDEX_TYPES:
         return [np.asarray(values[0])]
-    if partial and (partial != {"T"} or declaration.values != "moved"):
-        return []
+    # An operator that only moves its data can move symbols too.
+    is_move = partly_known == {"T"} and declaration.values == "moved"
+    return _computed(op, declaration, values) if is_move else []
+
+
+def _computed(op: Operator, declaration: Declaration, values: Sequence[Array | None]) -> list[Array]:
     with contextlib.suppress(CircleError, *KERNEL_FAULTS), np.errstate(all="ignore"):
-        result = declaration.kernel(*values, **arguments_for(declaration.kernel, op))
-        results = [np.asarray(value) for value in results_of(result)]
-        dtype = arrays.numpy_dtype(op.outputs[0].dtype)
-        return [value.astype(dtype) if all(map(_is_number, value.flat)) else value for value in results]
+        returned = declaration.kernel(*values, **arguments_for(declaration.kernel, op))
+        results = []
+        for result, tensor in zip(results_of(returned), op.outputs, strict=True):
+            value = np.asarray(result)
+            is_known = all(map(_is_number, value.flat))
+            results.append(value.astype(arrays.numpy_dtype(tensor.dtype)) if is_known else value)
+        return results
     return []
 
 
@@ -133,29 +159,55 @@ class Specs(dict[Tensor, Spec]):
     def of_inputs(self, op: Operator) -> list[Spec | None]:
         return [self[tensor] if tensor else None for tensor in op.inputs]
 
+    def elements(self, tensor: Tensor) -> list[object] | None:
+        """A small operand's elements, with None or `SizeOf` for those that are not known."""
+        value = self[tensor].value
+        return None if value is None else value.ravel().tolist()
+
+    def integers(self, tensor: Tensor) -> list[int] | None:
+        """A small integer operand's elements, if all are known."""
+        value = self[tensor].value
+        return None if value is None or value.dtype == object else value.ravel().tolist()
+
 
 class Inference:
-    """Shape inference that follows IF and WHILE into the subgraphs of one model."""
+    """Shape inference that follows IF, WHILE and composites into the subgraphs of one model."""
 
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._results: dict[tuple[int, tuple[Shape | None, ...]], list[Shape | None] | None] = {}
+        # For each subgraph, the shapes of its outputs by those of its inputs.
+        self._calls: dict[int, dict[tuple[Shape | None, ...], Shapes | None]] = {}
+        self._given_up: set[int] = set()
+        self._followed: dict[Operator, bool] = {}
 
     def outputs(self, op: Operator, specs: Specs) -> list[Spec]:
         inputs = specs.of_inputs(op)
         result = infer_outputs(op, inputs)
-        if op.opcode in (Opcode.IF, Opcode.WHILE, Opcode.STABLEHLO_COMPOSITE):
-            shapes = self._control_flow(op, [spec.known_shape for spec in inputs if spec])
-            if shapes is not None and len(shapes) == len(op.outputs):
-                return [Spec(shape) for shape in shapes]
-        return result
+        if op.opcode not in (Opcode.IF, Opcode.WHILE, Opcode.STABLEHLO_COMPOSITE):
+            return result
+        shapes = self._control_flow(op, [spec.known_shape for spec in inputs if spec])
+        self._followed[op] = shapes is not None
+        if shapes is None or len(shapes) != len(op.outputs):
+            return result
+        return [Spec(shape) for shape in shapes]
 
-    def _control_flow(self, op: Operator, shapes: list[Shape | None]) -> list[Shape | None] | None:
+    def has_followed(self, op: Operator) -> bool:
+        """Whether `call_shapes` covers all the calls that this operator, as last inferred, can make."""
+        return self._followed.get(op, False)
+
+    def _control_flow(self, op: Operator, shapes: Shapes) -> Shapes | None:
         if op.opcode is Opcode.STABLEHLO_COMPOSITE:
             return self._call(op.option("decomposition_subgraph_index"), shapes)
-        if op.opcode is Opcode.IF:
-            first, second = (self._call(op.option(f"{arm}_subgraph_index"), shapes[1:]) for arm in ("then", "else"))
-            return [*map(_join, first, second)] if first and second else None
+        if op.opcode is Opcode.WHILE:
+            return self._loop(op, shapes)
+        if_true = self._call(op.option("then_subgraph_index"), shapes[1:])
+        if_false = self._call(op.option("else_subgraph_index"), shapes[1:])
+        if if_true is None or if_false is None:
+            return None
+        return [*map(_join, if_true, if_false)]
+
+    def _loop(self, op: Operator, shapes: Shapes) -> Shapes | None:
+        """Widen the carried shapes until one more pass through the body changes nothing."""
         while after := self._call(op.option("body_subgraph_index"), shapes):
             joined = [*map(_join, shapes, after)]
             if joined == shapes:
@@ -164,22 +216,27 @@ class Inference:
             shapes = joined
         return None
 
-    def _call(self, index: int, shapes: list[Shape | None]) -> list[Shape | None] | None:
-        key = index, tuple(shapes)
-        if key not in self._results and len(self._results) < _SUBGRAPH_WALKS and 0 <= index < len(self._model.graphs):
-            self._results[key] = None  # Also the answer to a subgraph that calls itself.
-            graph = self._model.graphs[index]
-            # A branch that cannot take these shapes may be one that never runs with them.
-            with contextlib.suppress(CircleError):
-                if len(shapes) == len(graph.inputs):
-                    specs = self.graph(graph, shapes)
-                    self._results[key] = [specs[output].known_shape for output in graph.outputs]
-        return self._results.get(key)
+    def _call(self, index: int, shapes: Shapes) -> Shapes | None:
+        calls = self._calls.setdefault(index, {})
+        key = tuple(shapes)
+        if key in calls:
+            return calls[key]
+        if len(calls) >= _WALKS_FOR_EACH_SUBGRAPH or not 0 <= index < len(self._model.graphs):
+            self._given_up.add(index)
+            return None
+        calls[key] = None  # Also the answer to a subgraph that calls itself.
+        graph = self._model.graphs[index]
+        # A branch that cannot take these shapes may be one that never runs with them.
+        with contextlib.suppress(CircleError):
+            if len(shapes) == len(graph.inputs):
+                specs = self.graph(graph, shapes)
+                calls[key] = [specs[output].known_shape for output in graph.outputs]
+        return calls[key]
 
-    def call_shapes(self, index: int) -> list[Shape | None] | None:
+    def call_shapes(self, index: int) -> Shapes | None:
         """The input shapes that cover every call of a subgraph so far; None if there was no call."""
-        calls = [shapes for called, shapes in self._results if called == index]
-        if len(self._results) >= _SUBGRAPH_WALKS or len({*map(len, calls)}) != 1:
+        calls = list(self._calls.get(index, ()))
+        if index in self._given_up or len({*map(len, calls)}) != 1:
             return None
         return [functools.reduce(_join, shapes) for shapes in zip(*calls, strict=True)]
 
