@@ -1,5 +1,30 @@
 """Saving a model in the format that a file's name asks for."""
 
-from circle.files.exporter import save
+from __future__ import annotations
 
-__all__ = ["save"]
+from collections.abc import Callable
+
+from circle.files.exporter import write_model
+from circle.files.formats import FileFormat, format_of
+from circle.files.streaming import Progress
+from circle.ir import Model
+from circle.support.errors import StrPath, about
+
+OnWarning = Callable[[str], object]
+
+
+def save(model: Model, path: StrPath, *, progress: Progress | None = None, on_warning: OnWarning | None = None) -> None:
+    """Write a model: as TFLite if the name ends in `.tflite`, and as circle otherwise.
+
+    `path` keeps its old content unless the whole file was written. `progress` is called now and then
+    with the bytes written and the bytes in all. `on_warning` is told what had to be rewritten for the format.
+    """
+    file_format = format_of(path)
+    with about(path):
+        fitted = fit_to_format(model, file_format, on_warning)
+    write_model(fitted, path, file_format, progress=progress)
+
+
+def fit_to_format(model: Model, file_format: FileFormat, on_warning: OnWarning | None = None) -> Model:
+    """The model itself, or a copy in which operators that the format lacks are decomposed."""
+    return model

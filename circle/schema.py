@@ -1,5 +1,5 @@
-# Generated from schema/circle.fbs by schema/generate.py. Do not edit.
-"""The enums and tables of the circle format."""
+# Generated from schema/*.fbs by schema/generate.py. Do not edit.
+"""The enums and tables of the circle format, with the few that only TFLite has."""
 
 from __future__ import annotations
 
@@ -57,6 +57,8 @@ __all__ = [
     "EqualOptions",
     "ExpOptions",
     "ExpandDimsOptions",
+    "ExternalBuffer",
+    "ExternalBufferGroup",
     "FakeQuantOptions",
     "FillOptions",
     "FloorDivOptions",
@@ -99,6 +101,7 @@ __all__ = [
     "MirrorPadOptions",
     "Model",
     "MulOptions",
+    "MultiAxisQuantization",
     "NegOptions",
     "NonMaxSuppressionV4Options",
     "NonMaxSuppressionV5Options",
@@ -472,6 +475,9 @@ class TensorType(OpenEnum):
     UINT16 = 16
     INT4 = 17
     BFLOAT16 = 18
+    INT2 = 19
+    FLOAT8_E4M3FN = 21
+    FLOAT8_E5M2 = 22
 
 
 class Conv2DOptions(Table):
@@ -592,6 +598,7 @@ class FullyConnectedOptions(Table):
     keep_num_dims: bool = False
     asymmetric_quantize_inputs: bool = False
     quantized_bias_type: TensorType = TensorType.FLOAT32
+    quant_spec: bytes | None = None
 
     FIELDS = (
         Field(0, "fused_activation_function", Kind.SCALAR, "b", ActivationFunctionType),
@@ -599,6 +606,7 @@ class FullyConnectedOptions(Table):
         Field(2, "keep_num_dims", Kind.SCALAR, "?"),
         Field(3, "asymmetric_quantize_inputs", Kind.SCALAR, "?"),
         Field(4, "quantized_bias_type", Kind.SCALAR, "b", TensorType),
+        Field(5, "quant_spec", Kind.BYTES, "B"),
     )
 
 
@@ -2030,11 +2038,27 @@ class BlockwiseQuantization(Table):
     scales: int = 0
     zero_points: int = 0
     block_size: int = 0
+    block_shape: tuple[int, ...] | None = None
 
     FIELDS = (
         Field(0, "scales", Kind.SCALAR, "i"),
         Field(1, "zero_points", Kind.SCALAR, "i"),
         Field(2, "block_size", Kind.SCALAR, "i"),
+        Field(3, "block_shape", Kind.VECTOR, "i"),
+    )
+
+
+class MultiAxisQuantization(Table):
+    scales: int = 0
+    zero_points: int = 0
+    block_size: int = 0
+    quantized_dimensions: tuple[int, ...] | None = None
+
+    FIELDS = (
+        Field(0, "scales", Kind.SCALAR, "i"),
+        Field(1, "zero_points", Kind.SCALAR, "i"),
+        Field(2, "block_size", Kind.SCALAR, "i"),
+        Field(3, "quantized_dimensions", Kind.VECTOR, "i"),
     )
 
 
@@ -2042,6 +2066,7 @@ QuantizationDetails: dict[int, type[Table]] = {
     1: CustomQuantization,
     2: MXQuantization,
     3: BlockwiseQuantization,
+    4: MultiAxisQuantization,
 }
 
 
@@ -2099,6 +2124,30 @@ class DimensionMetadata(Table):
         Field(1, "dense_size", Kind.SCALAR, "i"),
         Field(3, "array_segments", Kind.UNION, members=SparseIndexVector),
         Field(5, "array_indices", Kind.UNION, members=SparseIndexVector),
+    )
+
+
+class ExternalBuffer(Table):
+    id: int = 0
+    group: int = 0
+    offset: int = 0
+    length: int = 0
+    packing: str | None = None
+
+    FIELDS = (
+        Field(0, "id", Kind.SCALAR, "I"),
+        Field(1, "group", Kind.SCALAR, "I"),
+        Field(2, "offset", Kind.SCALAR, "Q"),
+        Field(3, "length", Kind.SCALAR, "Q"),
+        Field(4, "packing", Kind.STRING),
+    )
+
+
+class ExternalBufferGroup(Table):
+    name: str | None = None
+
+    FIELDS = (
+        Field(0, "name", Kind.STRING),
     )
 
 
@@ -2180,6 +2229,7 @@ class Tensor(Table):
     has_rank: bool = False
     variant_tensors: tuple[VariantSubType, ...] | None = None
     compression_type: CompressionType = CompressionType.NONE
+    external_buffer: int = 0
 
     FIELDS = (
         Field(0, "shape", Kind.VECTOR, "i"),
@@ -2193,6 +2243,7 @@ class Tensor(Table):
         Field(8, "has_rank", Kind.SCALAR, "?"),
         Field(9, "variant_tensors", Kind.TABLES, table=VariantSubType),
         Field(10, "compression_type", Kind.SCALAR, "b", CompressionType),
+        Field(11, "external_buffer", Kind.SCALAR, "I"),
     )
 
 
@@ -2281,6 +2332,8 @@ class Model(Table):
     metadata_buffer: tuple[int, ...] | None = None
     metadata: tuple[Metadata, ...] | None = None
     signature_defs: tuple[SignatureDef, ...] | None = None
+    external_buffer_groups: tuple[ExternalBufferGroup, ...] | None = None
+    external_buffers: tuple[ExternalBuffer, ...] | None = None
 
     FIELDS = (
         Field(0, "version", Kind.SCALAR, "I"),
@@ -2291,4 +2344,6 @@ class Model(Table):
         Field(5, "metadata_buffer", Kind.VECTOR, "i"),
         Field(6, "metadata", Kind.TABLES, table=Metadata),
         Field(7, "signature_defs", Kind.TABLES, table=SignatureDef),
+        Field(8, "external_buffer_groups", Kind.TABLES, table=ExternalBufferGroup),
+        Field(9, "external_buffers", Kind.TABLES, table=ExternalBuffer),
     )

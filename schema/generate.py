@@ -1,4 +1,4 @@
-"""Compile circle.fbs into circle/schema.py with flatc.
+"""Compile circle.fbs and tflite_additions.fbs into circle/schema.py with flatc.
 
 flatc checks the schema and writes its binary reflection; this script turns that into enums,
 typed tables and field lists. The result does not depend on flatc's version.
@@ -7,6 +7,7 @@ typed tables and field lists. The result does not depend on flatc's version.
 from __future__ import annotations
 
 import argparse
+import re
 import shutil
 import subprocess
 import sys
@@ -18,6 +19,7 @@ from flatbuffers import number_types
 from flatbuffers.table import Table
 
 SOURCE = Path(__file__).with_name("circle.fbs")
+ADDITIONS = SOURCE.with_name("tflite_additions.fbs")
 OUTPUT = SOURCE.parent.parent / "circle" / "schema.py"
 
 # reflection.BaseType: scalars by their `struct` code, then the rest.
@@ -25,8 +27,8 @@ SCALAR_CODES = dict(enumerate("?bBhHiIqQfd", start=2))
 UNION_TAG, STRING, VECTOR, TABLE, UNION = 1, 13, 14, 15, 16
 
 HEADER = '''\
-# Generated from schema/circle.fbs by schema/generate.py. Do not edit.
-"""The enums and tables of the circle format."""
+# Generated from schema/*.fbs by schema/generate.py. Do not edit.
+"""The enums and tables of the circle format, with the few that only TFLite has."""
 
 from __future__ import annotations
 
@@ -146,12 +148,27 @@ def members_of(enum: Node) -> dict[int, str]:
     return {member.number(1, "Int64"): member.name for member in enum.children(1)}
 
 
+def merged_source() -> str:
+    """circle's schema, with each block of the additions appended to the block of its name."""
+    source = SOURCE.read_text()
+    for block in re.finditer(r"^(\w.* \{\n)([^}]*)\}\n", ADDITIONS.read_text(), re.MULTILINE):
+        opening, members = block.groups()
+        if opening in source:
+            end = source.index("}", source.index(opening))
+            source = source[:end] + members + source[end:]
+        else:
+            source += block.group()
+    return source
+
+
 def compile_schema() -> str:
     if not shutil.which("flatc"):
         sys.exit("flatc is missing: install flatbuffers-compiler (Debian) or flatbuffers (conda-forge)")
     with tempfile.TemporaryDirectory() as folder:
         flags = ["--binary", "--schema", "--bfbs-builtins", "--no-warnings"]
-        subprocess.run(["flatc", *flags, "-o", folder, str(SOURCE)], check=True)
+        merged = Path(folder, SOURCE.name)
+        merged.write_text(merged_source())
+        subprocess.run(["flatc", *flags, "-o", folder, str(merged)], check=True)
         return Generator(Path(folder, "circle.bfbs").read_bytes()).module()
 
 

@@ -29,12 +29,14 @@ from support import (
 import circle
 from circle import schema
 from circle.files import exporter
+from circle.files.formats import CIRCLE
 from circle.files.writer import Writer
 from circle.ir import Graph, Metadata, Model, Operator, Signature, Tensor
 from circle.ir.buffer import Buffer
 from circle.support.tables import Field, Kind, Table
 
 OPTION_TABLES = [*schema.BuiltinOptions.values(), *schema.BuiltinOptions2.values()]
+CIRCLE_TYPES = [dtype for dtype in circle.TensorType if dtype <= circle.TensorType.BFLOAT16]
 
 
 @each_shared("*/*.circle", "one-suite/recipes/*/expected.circle")
@@ -81,7 +83,7 @@ def models(draw):
     tensor = st.builds(
         Tensor,
         name=names,
-        dtype=st.sampled_from(circle.TensorType),
+        dtype=st.sampled_from(CIRCLE_TYPES),
         shape=st.lists(st.integers(0, 5), max_size=3).map(tuple),
         buffer=st.sampled_from([None, *buffers]),
         quantization=st.none() | quantization,
@@ -97,7 +99,7 @@ def models(draw):
         tensors = [graph.add_tensor(each) for each in draw(st.lists(tensor, min_size=1, max_size=4))]
         some = st.lists(st.sampled_from(tensors), max_size=3).map(tuple)
         for table in draw(st.lists(st.sampled_from(OPTION_TABLES), max_size=4)):
-            options = table(**{field.name: sample(field) for field in table.FIELDS})
+            options = table(**{field.name: sample(field) for field in CIRCLE.fields_of(table)})
             op = Operator(
                 draw(st.sampled_from(circle.Opcode)), (*draw(some), None), (Tensor("y", shape=(None, 2)),), options
             )
@@ -197,7 +199,7 @@ def raw_file(
 
 
 def extended(table, *fields, keep=None):
-    return type("Extended", (Table,), {"FIELDS": (*table.FIELDS[:keep], *fields)})
+    return type("Extended", (Table,), {"FIELDS": (*CIRCLE.fields_of(table)[:keep], *fields)})
 
 
 @pytest.mark.parametrize(

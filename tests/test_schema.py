@@ -11,14 +11,21 @@ from support import ROOT, SHARED, needs_shared, read_json
 
 import circle
 from circle import schema
+from circle.files.formats import CIRCLE, DIALECTS
 from circle.files.writer import Writer
 from circle.support.tables import Kind, OpenEnum, Table
 
-DEFINED = {name: getattr(schema, name) for name in schema.__all__}
+TFLITE_ONLY = {"MultiAxisQuantization", "ExternalBuffer", "ExternalBufferGroup", "INT2", "FLOAT8_E4M3FN", "FLOAT8_E5M2"}
+DEFINED = {name: getattr(schema, name) for name in schema.__all__ if name not in TFLITE_ONLY}
 TABLES = {name: each for name, each in DEFINED.items() if isinstance(each, type) and issubclass(each, Table)}
 ENUMS = {name: each for name, each in DEFINED.items() if isinstance(each, type) and issubclass(each, OpenEnum)}
 UNIONS = {name: each for name, each in DEFINED.items() if isinstance(each, dict)}
 DEPRECATED = {"new_height", "new_width", "deprecated_tag", "deprecated_data_format"}
+CIRCLE_NAMES = {"adj_x": "adjoint_lhs", "adj_y": "adjoint_rhs"}
+NEWER_THAN_THE_FACTS = {
+    "FullyConnectedOptions": [(5, "quant_spec", "B", 4)],
+    "BlockwiseQuantization": [(3, "block_shape", "i", 4)],
+}
 CODES = {
     "bool": "?",
     "int8": "b",
@@ -46,18 +53,20 @@ def test_the_same_names_are_defined():
 
 @pytest.mark.parametrize("name", ENUMS)
 def test_enum_values(name):
-    assert {member.name: member.value for member in ENUMS[name]} == peer_constants(name)
+    ours = {member.name: member.value for member in ENUMS[name] if member.name not in TFLITE_ONLY}
+    assert ours == peer_constants(name)
 
 
 @pytest.mark.parametrize("name", UNIONS)
 def test_union_tags(name):
-    assert {"NONE": 0} | {table.__name__: tag for tag, table in UNIONS[name].items()} == peer_constants(name)
+    ours = {table.__name__: tag for tag, table in UNIONS[name].items() if table.__name__ not in TFLITE_ONLY}
+    assert {"NONE": 0} | ours == peer_constants(name)
 
 
 @pytest.mark.parametrize("name", TABLES)
 def test_each_field_reads_back_through_the_peer(name):
     table = TABLES[name]
-    fields = [field for field in table.FIELDS if field.name not in DEPRECATED]
+    fields = [field for field in CIRCLE.fields_of(table) if field.name not in DEPRECATED]
 
     def seen_by_peer(**values):
         data = Writer().finish(table(**values), b"TEST")
@@ -83,16 +92,32 @@ def test_each_field_reads_back_through_the_peer(name):
 
 
 @needs_shared
-def test_slots_types_and_alignments_are_the_published_ones():
-    facts = read_json(SHARED / "format/circle.json")
+@pytest.mark.parametrize("file_format", DIALECTS)
+def test_slots_types_and_alignments_are_the_published_ones(file_format):
+    facts = read_json(SHARED / f"format/{file_format}.json")
+    dialect = DIALECTS[file_format]
     codes = CODES | {name: CODES[enum["type"]] for name, enum in facts["enums"].items()}
     for name, fields in facts["tables"].items():
         wanted = [
-            (f["slot"], f["name"], codes.get(f["type"].strip("[]"), "I"), f.get("align", 4))
+            (
+                f["slot"],
+                CIRCLE_NAMES.get(f["name"], f["name"]),
+                codes.get(f["type"].strip("[]"), "I"),
+                f.get("align", 4),
+            )
             for f in fields
             if not f["type"].startswith("tag of")
         ]
-        assert [(f.slot, f.name, f.code, f.align) for f in TABLES[name].FIELDS] == wanted
+        if file_format == "tflite":
+            wanted += NEWER_THAN_THE_FACTS.get(name, [])
+        ours = dialect.fields_of(getattr(schema, name))
+        assert [(f.slot, f.name, f.code, f.align) for f in ours] == wanted
+        for field in ours:
+            if field.name == "details":
+                tags = {table.__name__: tag for tag, table in field.members.items()}
+                assert {"NONE": 0} | tags == facts["unions"]["QuantizationDetails"]
+    for name, number in facts["enums"]["TensorType"]["values"].items():
+        assert dialect.tensor_type(number).name == name
 
 
 def test_rope_is_in_the_schema_source():

@@ -4,6 +4,8 @@ import click
 
 import circle
 from circle.analysis.structure import require_sound
+from circle.files.capacity import require_room
+from circle.files.formats import format_of
 from circle.support.errors import about
 
 from .common import command, external_option, save_model
@@ -17,6 +19,6 @@ def main(source: str, output: str, external_buffers: bool) -> None:
     """Convert a TFLite model to circle. What circle cannot hold is refused by name."""
     with about(source):
         model = circle.load(source)
-        model.require_supported("circle cannot hold")
+        require_room(model, format_of(output))
         require_sound(model)
     save_model(model, output, external_buffers=external_buffers)

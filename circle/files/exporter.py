@@ -1,4 +1,4 @@
-"""IR as a circle file: the flatbuffer first, then the weights, streamed."""
+"""IR as a circle or TFLite file: the flatbuffer first, then the weights, streamed."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ from typing import Any, TypeVar
 
 from circle import schema
 from circle.files.atomic import atomic_write
+from circle.files.capacity import require_room
+from circle.files.formats import DIALECTS, TFLITE, Dialect, FileFormat
 from circle.files.importer import opcode_of
 from circle.files.streaming import Progress, write_pieces
 from circle.files.writer import ALIGNMENT, Placed, Writer
@@ -24,22 +26,19 @@ FLATBUFFER_BYTES = (1 << 31) - 1
 _SECOND_UNION = frozenset(schema.BuiltinOptions2.values())
 
 
-def save(model: Model, path: StrPath, *, progress: Progress | None = None) -> None:
-    """Write a model. `path` keeps its old content unless the whole file was written.
-
-    `progress` is called now and then with the bytes written and the bytes in all.
-    """
+def write_model(model: Model, path: StrPath, file_format: FileFormat, *, progress: Progress | None = None) -> None:
+    """Write a model as it is. `path` keeps its old content unless the whole file was written."""
     with about(path):
-        pieces = file_pieces(model)
+        pieces = file_pieces(model, file_format)
         with atomic_write(path) as output:
             write_pieces(pieces, output, progress)
 
 
-def file_pieces(model: Model) -> list[bytes | Buffer]:
-    """The content of the model's file, in order."""
-    model.require_supported("not saved, because this would be lost:")
+def file_pieces(model: Model, file_format: FileFormat = "circle") -> list[bytes | Buffer]:
+    """The content of the model's file, in order. What the format cannot hold is refused by name."""
+    require_room(model, file_format)
     try:
-        exporter = _Exporter(model)
+        exporter = _Exporter(model, DIALECTS[file_format])
         fits = not model.external_buffers and exporter.weight_bytes < FLATBUFFER_BYTES
         pieces = (fits and exporter.pieces(external=False)) or exporter.pieces(external=True)
     except struct.error as error:
@@ -66,8 +65,9 @@ def _numbering(items: Iterable[Any]) -> dict[Any, int]:
 
 
 class _Exporter:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, dialect: Dialect) -> None:
         self._model = model
+        self._dialect = dialect
         self._tensor_numbers = {graph: _numbering(_tensors_of(graph)) for graph in model.graphs}
         self._metadata = dict.fromkeys([entry.buffer for entry in model.metadata] + model.metadata_buffers)
         self._buffers = self._list_buffers()
@@ -87,8 +87,13 @@ class _Exporter:
         listed = {*kept, first[0]} if not first[0] else {*kept}
         return [first[0], *kept, *(buffer for buffer in used if buffer not in listed)]
 
+    def _code_of(self, op: Operator) -> CodeKey:
+        if self._dialect is TFLITE and op.opcode is Opcode.BROADCAST_TO:
+            return op.opcode, max(op.version, 2), op.custom_code
+        return op.opcode, op.version, op.custom_code
+
     def _list_codes(self) -> list[CodeKey]:
-        used = dict.fromkeys((op.opcode, op.version, op.custom_code) for op in self._model.all_operators())
+        used = dict.fromkeys(self._code_of(op) for op in self._model.all_operators())
         original = [(_code_key(code), was_used) for code, was_used in self._model.layout.operator_codes]
         kept = [key for key, was_used in original if key in used or not was_used]
         listed = set(kept)
@@ -108,7 +113,7 @@ class _Exporter:
 
         def flatbuffer(size: int) -> bytes:
             offsets = {buffer: size + start for buffer, start in blob_starts.items()}
-            return Writer(vector_bytes).finish(self._root(placed, offsets), schema.IDENTIFIER)
+            return Writer(vector_bytes, self._dialect).finish(self._root(placed, offsets), self._dialect.identifier)
 
         # Offsets count from the start of the file; their values do not change the head's length.
         head = flatbuffer(ALIGNMENT)
@@ -131,7 +136,9 @@ class _Exporter:
         }
         return _record(
             schema.Model,
-            version=model.version,
+            version=3 if self._dialect is TFLITE else model.version,
+            external_buffer_groups=model.layout.external_buffer_groups,
+            external_buffers=model.layout.external_buffers,
             description=model.description,
             operator_codes=[_operator_code(*key) for key in self._codes],
             subgraphs=[self._graph(graph, offsets) for graph in model.graphs],
@@ -173,12 +180,13 @@ class _Exporter:
                 "has_rank": tensor.has_rank or None,
                 "variant_tensors": tensor.variant_tensors,
                 "compression_type": tensor.compression_type or None,
+                "external_buffer": tensor.external_buffer or None,
             }
         )
 
     def _operator(self, op: Operator, numbers: dict[Tensor, int], offsets: dict[Buffer, int]) -> schema.Operator:
         values = {
-            "opcode_index": self._code_numbers[op.opcode, op.version, op.custom_code] or None,
+            "opcode_index": self._code_numbers[self._code_of(op)] or None,
             "inputs": [numbers[tensor] if tensor else -1 for tensor in op.inputs],
             "outputs": [numbers[tensor] for tensor in op.outputs],
             _union_of(op.options): op.options,

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from circle import schema
-from circle.files import tflite
+from circle.files.formats import DIALECTS, Dialect
 from circle.support.errors import CircleError
 
 _OTHER_FORMATS = (
@@ -17,10 +16,11 @@ _OTHER_FORMATS = (
 )
 
 
-def identifier_of(head: bytes) -> bytes:
-    """`CIR0` or `TFL3`, from the first bytes of a file. Anything else is an error that says what."""
-    if head[4:8] in (schema.IDENTIFIER, tflite.IDENTIFIER):
-        return head[4:8]
+def dialect_of(head: bytes) -> Dialect:
+    """circle's or TFLite's, from the first bytes of a file. Anything else is an error that says what."""
+    for dialect in DIALECTS.values():
+        if head[4:8] == dialect.identifier:
+            return dialect
     if not head:
         raise CircleError("the file is empty")
     raise CircleError(f"not a circle or TFLite model: {_describe(head)}")

@@ -7,18 +7,22 @@ from collections.abc import Sequence
 from typing import TypeVar
 
 from circle import schema
-from circle.files import tflite
-from circle.files.identify import identifier_of
+from circle.files.formats import TFLITE
+from circle.files.identify import dialect_of
 from circle.files.reader import Reader
 from circle.ir import FileLayout, Graph, Metadata, Model, Operator, Signature, Tensor, shape_from_stored
 from circle.ir.buffer import Buffer, MappedFile
 from circle.ir.findings import Finding, place_of
+from circle.ir.model import WEIGHTS_IN_OTHER_FILES
 from circle.ir.opcodes import Opcode
 from circle.support import limits
 from circle.support.errors import CircleError, StrPath, about
 from circle.support.tables import Table
 
 T = TypeVar("T")
+
+# The kinds of quantization whose scales and zero points are tensors, given by index.
+DETAILS_WITH_TENSORS = (schema.BlockwiseQuantization, schema.MultiAxisQuantization)
 
 # Schema 0.5 numbered these two empty tables one lower.
 _RENUMBERED_OPTIONS: dict[tuple[Opcode, type], type[Table]] = {
@@ -54,8 +58,9 @@ class _Importer:
     def __init__(self, file: MappedFile) -> None:
         self.findings: list[Finding] = []
         self._file = file
-        self._is_tflite = identifier_of(file.data[:64]) == tflite.IDENTIFIER
-        self._reader = Reader(file, tflite.dialect() if self._is_tflite else {})
+        dialect = dialect_of(file.data[:64])
+        self._is_tflite = dialect is TFLITE
+        self._reader = Reader(file, dialect)
         self._root = self._reader.root(schema.Model)
         self._buffers = [self._buffer(record) for record in self._root.buffers or ()]
         self._codes = [(opcode_of(code), code) for code in self._root.operator_codes or ()]
@@ -75,18 +80,24 @@ class _Importer:
         model.metadata_buffers = [self._buffer_at(i, "metadata") for i in root.metadata_buffer or ()]
         model.external_buffers = any(record.offset > 1 for record in root.buffers or ())
         model.attachment = self._attachment()
-        model.unsupported = self._unsupported()
+        model.unsupported = self._unsupported(graphs)
         model.layout = FileLayout(
             [(buffer, i in self._used_buffers) for i, buffer in enumerate(self._buffers)],
             [(code, i in self._used_codes) for i, (_, code) in enumerate(self._codes)],
             [name for name, value in vars(root).items() if value == ()],
+            self._is_tflite,
+            root.external_buffer_groups,
+            root.external_buffers,
         )
         return model
 
-    def _unsupported(self) -> list[str]:
-        names = tflite.NAMES if self._is_tflite else {}
-        found = [names.get(part, f"{part} (from a newer schema)") for part in self._reader.unknown]
-        return found + (tflite.beyond_circle(self._root) if self._is_tflite else [])
+    def _unsupported(self, graphs: list[Graph]) -> list[str]:
+        found = [f"{part} (from a newer schema)" for part in self._reader.unknown]
+        if self._is_tflite:
+            has_list = self._root.external_buffers or self._root.external_buffer_groups
+            if has_list or any(tensor.external_buffer for graph in graphs for tensor in graph.tensors):
+                found.append(WEIGHTS_IN_OTHER_FILES)
+        return found
 
     def _attachment(self) -> Buffer | None:
         size, rest = len(self._file.data), self._reader.end_of_buffers
@@ -129,7 +140,7 @@ class _Importer:
         graph.debug_metadata_index = record.debug_metadata_index
         tensors = [graph.add_tensor(self._tensor(t, number, i)) for i, t in enumerate(record.tensors or ())]
         for tensor in tensors:
-            if tensor.quantization and isinstance(blocks := tensor.quantization.details, schema.BlockwiseQuantization):
+            if tensor.quantization and isinstance(blocks := tensor.quantization.details, DETAILS_WITH_TENSORS):
                 tensor.block_parameters = tuple(
                     None if i == -1 else self._item(tensors, i, "tensor", f"{place}, tensor '{tensor.name}'")
                     for i in (blocks.scales, blocks.zero_points)
@@ -160,6 +171,7 @@ class _Importer:
             record.variant_tensors,
             record.compression_type,
             stored_shape=stored,
+            external_buffer=record.external_buffer,
         )
 
     def _operator(self, record: schema.Operator, tensors: list[Tensor], place: str) -> Operator:

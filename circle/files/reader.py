@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from circle import schema
+from circle.files.formats import Dialect
 from circle.ir.buffer import Buffer, MappedFile
 from circle.support import limits
 from circle.support.errors import CircleError
-from circle.support.tables import Field, Kind, Table, UnknownTable
+from circle.support.tables import Field, Kind, OpenEnum, Table, UnknownTable
 
 T = TypeVar("T", bound=Table)
 Decoder = Callable[[Any, int, dict[str, Any]], Any]
@@ -44,12 +45,9 @@ class _Layout(NamedTuple):
 
 
 class Reader:
-    """Reads tables. `Buffer.data` comes back as a mapped `Buffer`, never as a copy.
+    """Reads tables. `Buffer.data` comes back as a mapped `Buffer`, never as a copy."""
 
-    `dialect` gives other field lists for the tables that differ from circle's.
-    """
-
-    def __init__(self, file: MappedFile, dialect: Mapping[type[Table], tuple[Field, ...]]) -> None:
+    def __init__(self, file: MappedFile, dialect: Dialect) -> None:
         self.unknown: dict[str, None] = {}
         self._file, self._data, self._size = file, file.data, len(file.data)
         self._dialect = dialect
@@ -125,7 +123,7 @@ class Reader:
         slots = self._slots(vtable)
         present, decoders, tags = [], [], []
         is_plain = True
-        for field in self._dialect.get(table, table.FIELDS):
+        for field in self._dialect.fields_of(table):
             if field.kind is Kind.UNION and field.slot - 1 in slots:
                 present.append((slots.pop(field.slot - 1), "B", field.tag_name))
                 if field.slot in slots:  # Otherwise the tag is all there is, and it stays.
@@ -153,7 +151,8 @@ class Reader:
 
     def _decoder(self, table: type[Table], field: Field) -> Decoder | None:
         """What turns a field's inline value, found at `at`, into the value that callers see."""
-        enum, child = field.enum and functools.cache(field.enum), field.table or Table
+        enum = self._enum_decoder(field)
+        child = field.table or Table
         match field.kind:
             case Kind.SCALAR:
                 return (lambda number, at, _: enum(number)) if enum else None
@@ -174,6 +173,13 @@ class Reader:
             case Kind.UNION:
                 tag = field.tag_name
                 return lambda jump, at, values: self._member(field, values.get(tag, 0), at + jump)
+
+    def _enum_decoder(self, field: Field) -> Callable[[int], OpenEnum] | None:
+        if field.enum is None:
+            return None
+        if field.enum is schema.TensorType:
+            return functools.cache(self._dialect.tensor_type)
+        return functools.cache(field.enum)
 
     def _vector_decoder(self, code: str) -> Decoder:
         """`_vector`, with a shortcut for the short ones that make up most of a file."""

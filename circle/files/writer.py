@@ -10,6 +10,8 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from circle.files.formats import CIRCLE, Dialect
+from circle.schema import TensorType
 from circle.support.errors import CircleError
 from circle.support.tables import Field, Kind, Table, UnknownTable
 from circle.support.text import name_bytes
@@ -34,11 +36,13 @@ class _Layout(NamedTuple):
     # The fields that point elsewhere: index among `names`, offset in the table, field, and its writer.
     pointers: tuple[tuple[int, int, Field, _Write], ...]
     tags: tuple[tuple[int, Field], ...]
+    # The indices of the types, where the format has numbers of its own for some.
+    types: tuple[int, ...]
 
 
-def _layout(table: type[Table], present: tuple[str, ...]) -> _Layout:
+def _layout(dialect: Dialect, table: type[Table], present: tuple[str, ...]) -> _Layout:
     entries = []
-    for field in table.FIELDS:
+    for field in dialect.fields_of(table):
         if field.name in present:
             entries.append((field.code if field.kind is Kind.SCALAR else "I", field.slot, field))
             if field.kind is Kind.UNION:
@@ -60,11 +64,13 @@ def _layout(table: type[Table], present: tuple[str, ...]) -> _Layout:
     packer = struct.Struct(codes)
     vtable = struct.pack(f"<{len(offsets) + 2}H", 4 + 2 * len(offsets), packer.size, *offsets)
     names = tuple([field.name for _, _, field in entries])
-    return _Layout(packer, align, vtable, names, tuple(pointers), tuple(tags))
+    types = [index for index, (_, _, field) in enumerate(entries) if field.enum is TensorType and dialect.type_numbers]
+    return _Layout(packer, align, vtable, names, tuple(pointers), tuple(tags), tuple(types))
 
 
 class Writer:
-    def __init__(self, tail: int = 0) -> None:
+    def __init__(self, tail: int = 0, dialect: Dialect = CIRCLE) -> None:
+        self._dialect = dialect
         self._chunks: list[bytes] = []
         self._size = tail
         self._layouts: dict[tuple[type[Table], tuple[str, ...]], _Layout] = {}
@@ -126,9 +132,11 @@ class Writer:
     def _table(self, table: Table) -> int:
         given = table.__dict__
         key = type(table), tuple([name for name in given if given[name] is not None])
-        layout = self._layouts.get(key) or self._layouts.setdefault(key, _layout(*key))
-        packer, align, vtable, names, pointers, tags = layout
+        layout = self._layouts.get(key) or self._layouts.setdefault(key, _layout(self._dialect, *key))
+        packer, align, vtable, names, pointers, tags, types = layout
         values = [given[name] for name in names]
+        for index in types:
+            values[index] = self._dialect.type_numbers.get(values[index], values[index])
         for index, field in tags:
             values[index] = self._tag(field, values[index])
         for index, _, field, write in pointers:

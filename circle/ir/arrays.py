@@ -38,7 +38,7 @@ _SMALL_BYTES = 1024
 def numpy_dtype(dtype: TensorType) -> np.dtype[Any]:
     if dtype is TensorType.STRING:
         return np.dtype(object)
-    if dtype is TensorType.BFLOAT16:
+    if dtype is TensorType.BFLOAT16 or dtype in dtypes.BYTE_FLOATS:
         import ml_dtypes  # noqa: F401  It teaches NumPy the name.
     if dtype not in dtypes.STORAGE:
         raise CircleError(f"values of type {dtype.name} are not supported")
@@ -57,14 +57,13 @@ def tensor_type(dtype: np.dtype[Any]) -> TensorType:
 
 
 def integer_range(dtype: TensorType) -> tuple[int, int]:
-    if dtype in dtypes.NIBBLES:
-        return (-8, 7) if dtype is TensorType.INT4 else (0, 15)
     bounds = np.iinfo(numpy_dtype(dtype))
-    return bounds.min, bounds.max
+    unused_bits = 8 - dtypes.PACKED_BITS.get(dtype, 8)
+    return bounds.min >> unused_bits, bounds.max >> unused_bits
 
 
 def read(buffer: Buffer, dtype: TensorType, shape: tuple[int, ...], sparsity: SparsityParameters | None) -> Array:
-    """The stored values of a constant, dense. Nibbles take a byte each."""
+    """The stored values of a constant, dense. Packed integers take a byte each."""
     if 0 in shape:
         limits.check_allocation(math.prod(size or 1 for size in shape), "its shape")
     # Shapes and bounds are copied, so that reading them maps none of the weights around them.
@@ -93,10 +92,26 @@ def _array_shape(dtype: TensorType, shape: tuple[int, ...]) -> tuple[int, ...]:
 def _decode(data: bytes | memoryview, dtype: TensorType) -> Array:
     element = numpy_dtype(dtype)
     values = np.frombuffer(data, element, len(data) // element.itemsize)
-    if dtype in dtypes.NIBBLES:
-        # Shifting right extends the sign of int8, and not of uint8.
-        return np.stack([(values << 4) >> 4, values >> 4], axis=-1).reshape(-1)
+    if dtype in dtypes.PACKED_BITS:
+        return _unpack(values, dtypes.PACKED_BITS[dtype])
     return values
+
+
+def _unpack(packed: Array, bits: int) -> Array:
+    # Each value moves to the top of its byte and back. That extends the sign of int8, and not of uint8.
+    top = 8 - bits
+    columns = [(packed << (top - position)) >> top for position in range(0, 8, bits)]
+    return np.stack(columns, axis=-1).reshape(-1)
+
+
+def _pack(values: Array, bits: int) -> bytes:
+    per_byte = 8 // bits
+    fields = values.reshape(-1).astype(np.uint8) & ((1 << bits) - 1)
+    fields = np.pad(fields, (0, -values.size % per_byte))
+    packed = fields[::per_byte]
+    for index in range(1, per_byte):
+        packed = packed | fields[index::per_byte] << (index * bits)
+    return packed.tobytes()
 
 
 def _decode_strings(data: bytes, count: int) -> Array:
@@ -114,9 +129,8 @@ def encode(values: Array, dtype: TensorType) -> Buffer:
         strings = [name_bytes(s) if isinstance(s, str) else bytes(s) for s in values.flat]
         offsets = itertools.accumulate(map(len, strings), initial=4 * (len(strings) + 2))
         return Buffer(np.array([len(strings), *offsets], "<i4").tobytes() + b"".join(strings))
-    if dtype in dtypes.NIBBLES:
-        nibbles = np.pad(values.reshape(-1).astype(np.uint8) & 15, (0, values.size % 2))
-        return Buffer((nibbles[0::2] | nibbles[1::2] << 4).tobytes())
+    if dtype in dtypes.PACKED_BITS:
+        return Buffer(_pack(values, dtypes.PACKED_BITS[dtype]))
     return Buffer(values.tobytes())
 
 
@@ -148,10 +162,11 @@ def promise(pieces: Callable[[], Iterable[ArrayLike]], dtype: TensorType, shape:
         waiting = np.empty(0, numpy_dtype(dtype))
         for piece in pieces():
             stored = convert(piece, dtype).reshape(-1)
-            if dtype in dtypes.NIBBLES:
-                # An odd value waits for the one that shares its byte.
+            if dtype in dtypes.PACKED_BITS:
+                # The last few values wait for those that share their byte.
+                per_byte = dtypes.STORAGE[dtype].block_length
                 joined = np.concatenate([waiting, stored])
-                stored, waiting = np.split(joined, [len(joined) // 2 * 2])
+                stored, waiting = np.split(joined, [len(joined) // per_byte * per_byte])
             yield encode(stored, dtype).data
         yield encode(waiting, dtype).data
 

@@ -19,6 +19,7 @@ class Storage(NamedTuple):
 
 STORAGE = {
     TensorType.BOOL: Storage(1, "bool"),
+    TensorType.INT2: Storage(1, "int8", 4),
     TensorType.INT4: Storage(1, "int8", 2),
     TensorType.UINT4: Storage(1, "uint8", 2),
     TensorType.INT8: Storage(1, "int8"),
@@ -29,6 +30,8 @@ STORAGE = {
     TensorType.UINT32: Storage(4, "uint32"),
     TensorType.INT64: Storage(8, "int64"),
     TensorType.UINT64: Storage(8, "uint64"),
+    TensorType.FLOAT8_E4M3FN: Storage(1, "float8_e4m3fn"),
+    TensorType.FLOAT8_E5M2: Storage(1, "float8_e5m2"),
     TensorType.FLOAT16: Storage(2, "float16"),
     TensorType.BFLOAT16: Storage(2, "bfloat16"),
     TensorType.FLOAT32: Storage(4, "float32"),
@@ -43,9 +46,12 @@ STORAGE = {
 
 HALF_FLOATS = frozenset({TensorType.FLOAT16, TensorType.BFLOAT16})
 FLOATS = HALF_FLOATS | {TensorType.FLOAT32, TensorType.FLOAT64}
+BYTE_FLOATS = frozenset({TensorType.FLOAT8_E4M3FN, TensorType.FLOAT8_E5M2})
 NIBBLES = frozenset({TensorType.INT4, TensorType.UINT4})
+# The integers that share a byte, lowest bits first, and the bits of each.
+PACKED_BITS = {TensorType.INT2: 2, TensorType.INT4: 4, TensorType.UINT4: 4}
 INTEGERS = frozenset(dtype for dtype in STORAGE if "INT" in dtype.name)
-QUANTIZABLE = INTEGERS | {TensorType.MXFP4, TensorType.MXINT8}
+QUANTIZABLE = INTEGERS | BYTE_FLOATS | {TensorType.MXFP4, TensorType.MXINT8}
 GGML_BLOCKS = frozenset(dtype for dtype in STORAGE if dtype.name.startswith("GGML"))
 
 

@@ -43,6 +43,8 @@ class Tensor:
     block_parameters: tuple[Tensor | None, ...] = ()
     # The file's own `shape` and `shape_signature`, written back while they still mean `shape`.
     stored_shape: StoredShape | None = None
+    # In TFLite, the id of values that lie in another file.
+    external_buffer: int = 0
 
     producer: Operator | None = field(default=None, init=False)
     consumers: dict[Operator, None] = field(default_factory=dict, init=False)

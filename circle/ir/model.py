@@ -14,6 +14,9 @@ from circle.ir.copying import copy_graph
 from circle.ir.graph import Graph, Operator, Tensor
 from circle.support.errors import CircleError
 
+# Such a model can be written back as TFLite, and nothing more: its values are out of reach.
+WEIGHTS_IN_OTHER_FILES = "TFLite's external_buffers"
+
 
 @dataclass
 class Signature:
@@ -50,6 +53,10 @@ class FileLayout:
     buffers: Sequence[tuple[Buffer, bool]] = ()
     operator_codes: Sequence[tuple[schema.OperatorCode, bool]] = ()
     empty_vectors: Sequence[str] = ()
+    is_tflite: bool = False
+    # TFLite's lists of the weights that lie in other files.
+    external_buffer_groups: tuple[schema.ExternalBufferGroup, ...] | None = None
+    external_buffers: tuple[schema.ExternalBuffer, ...] | None = None
 
 
 @dataclass(eq=False, repr=False)
@@ -64,7 +71,7 @@ class Model:
     metadata_buffers: list[Buffer] = field(default_factory=list)
     # A zip archive after the model, where TFLite keeps label files and vocabularies.
     attachment: Buffer | None = None
-    # Parts of the file that circle 0.10 cannot hold. A model with any is not saved or run.
+    # Parts of the file that are not understood. A model with any is not changed or run.
     unsupported: list[str] = field(default_factory=list)
     layout: FileLayout = field(default_factory=FileLayout)
 
