@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Container, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from circle.ir import Tensor, arrays, dtypes
+from circle.ir import EntryPoint, Tensor, arrays, dtypes
 from circle.ir.arrays import Array
 from circle.ops.shapes import compatible
 from circle.schema import TensorType
@@ -16,46 +18,86 @@ from circle.support.errors import CircleError, about, suggestion
 from circle.support.text import counted, name_bytes, shape_text
 
 Inputs = Sequence[ArrayLike] | Mapping[str, ArrayLike]
+# A signature's name for each of some tensors, where it has one.
+Aliases = Sequence[str | None]
 
 
-def feed(tensors: Sequence[Tensor], given: Inputs) -> list[Array]:
+class SignatureNames(NamedTuple):
+    """What a signature calls each of its graph's inputs and outputs, in the graph's order."""
+
+    inputs: list[str | None]
+    outputs: list[str | None]
+
+
+def signature_names(entry: EntryPoint) -> SignatureNames:
+    def names(tensors: Sequence[Tensor], named: Sequence[tuple[str, Tensor]]) -> list[str | None]:
+        by_tensor = {tensor: name for name, tensor in named}
+        return [by_tensor.get(tensor) for tensor in tensors]
+
+    signature = entry.signature
+    inputs = names(entry.graph.inputs, signature.inputs if signature else ())
+    outputs = names(entry.graph.outputs, signature.outputs if signature else ())
+    return SignatureNames(inputs, outputs)
+
+
+def feed_entry(entry: EntryPoint, given: Inputs) -> list[Array]:
+    """Like `feed`, for an entry point: a mapping may also use its signature's names."""
+    aliases = signature_names(entry).inputs if isinstance(given, Mapping) else ()
+    return feed(entry.graph.inputs, given, aliases)
+
+
+def feed(tensors: Sequence[Tensor], given: Inputs, aliases: Aliases = ()) -> list[Array]:
     """One checked array for each of `tensors`, from a sequence or from a mapping."""
     if isinstance(given, np.ndarray):
         raise CircleError("inputs must be a list or a mapping of arrays, not one array")
-    values = _by_name(tensors, given) if isinstance(given, Mapping) else given
+    values = _by_name(tensors, given, aliases) if isinstance(given, Mapping) else given
     if len(values) != len(tensors):
         names = ", ".join(f"'{tensor.name}'" for tensor in tensors)
         raise CircleError(f"the model takes {counted(len(tensors), 'input')} ({names}), and got {len(values)}")
     return [_checked(tensor, value) for tensor, value in zip(tensors, values, strict=True)]
 
 
-def keys_for(tensors: Sequence[Tensor], available: Mapping[str, object], prefix: str) -> list[str | None]:
-    """Each tensor's key in `available`: by name if all are there, else `in0, in1, …`, else either."""
-    names, numbers = [tensor.name for tensor in tensors], [f"{prefix}{i}" for i in range(len(tensors))]
-    distinct = len(set(names)) == len(set(tensors))
-    for keys in (names, numbers) if distinct else (numbers,):
-        if all(key in available for key in keys):
+def keys_for(
+    tensors: Sequence[Tensor], available: Container[str], prefix: str, aliases: Aliases = ()
+) -> list[str | None]:
+    """Each tensor's key in `available`: its name, its alias, or its number as in `in0, in1, …`.
+
+    The first of these ways that serves every tensor is taken. If none does, each tensor takes its own first.
+    """
+    names = [tensor.name for tensor in tensors]
+    bearers = Counter(tensor.name for tensor in set(tensors))
+    own_names = [name if bearers[name] == 1 else None for name in names]
+    numbers = [f"{prefix}{index}" for index in range(len(tensors))]
+    aliases = aliases or [None] * len(tensors)
+    for keys in (own_names, aliases, numbers):
+        if all(key is not None and key in available for key in keys):
             return list(keys)
+    # A number that is also some tensor's name means that tensor.
+    free_numbers = [None if number in names or number in aliases else number for number in numbers]
     return [
-        name
-        if name in available and names.count(name) == 1
-        else number
-        if number in available and number not in names
-        else None
-        for name, number in zip(names, numbers, strict=True)
+        next((key for key in choices if key is not None and key in available), None)
+        for choices in zip(own_names, aliases, free_numbers, strict=True)
     ]
 
 
-def _by_name(tensors: Sequence[Tensor], given: Mapping[str, ArrayLike]) -> list[ArrayLike]:
-    keys = keys_for(tensors, given, "in")
-    # A file of values holds the expected results too.
-    stray = [key for key in given if key not in keys and not re.fullmatch(r"out[0-9]+", str(key))]
-    for index, (tensor, key) in enumerate(zip(tensors, keys, strict=True)):
-        if key is None:
-            came = f"; got {', '.join(map(repr, given))}" if given else ""
-            raise CircleError(f"input '{tensor.name}' (or in{index}), {_expectation(tensor)}, is missing{came}")
-    if stray:
-        raise CircleError(f"the model has no input '{stray[0]}'{suggestion(str(stray[0]), [t.name for t in tensors])}")
+def has_any_rank(tensor: Tensor) -> bool:
+    """Whether the file leaves even the rank of a tensor open."""
+    return tensor.stored_shape == (None, None) and not tensor.shape and not tensor.has_rank
+
+
+def _by_name(tensors: Sequence[Tensor], given: Mapping[str, ArrayLike], aliases: Aliases) -> list[ArrayLike]:
+    keys = keys_for(tensors, given, "in", aliases)
+    if None in keys:
+        index = keys.index(None)
+        tensor = tensors[index]
+        alias = f"'{aliases[index]}' or " if aliases and aliases[index] not in (None, tensor.name) else ""
+        came = f"; got {', '.join(map(repr, given))}" if given else ""
+        raise CircleError(f"input '{tensor.name}' (or {alias}in{index}), {_expectation(tensor)}, is missing{came}")
+    for key in given:
+        # A file of values holds the expected results too.
+        if key not in keys and not re.fullmatch(r"out[0-9]+", str(key)):
+            known = [tensor.name for tensor in tensors] + [alias for alias in aliases if alias]
+            raise CircleError(f"the model has no input '{key}'{suggestion(str(key), known)}")
     return [given[key] for key in keys if key is not None]
 
 
@@ -68,7 +110,9 @@ def _kinds_accepted(tensor: Tensor, value: ArrayLike) -> str:
         return "OSU"
     if tensor.dtype in dtypes.FLOATS:
         return "f" if isinstance(value, np.ndarray) else "fi"
-    return "iu" if tensor.dtype in dtypes.INTEGERS else arrays.numpy_dtype(tensor.dtype).kind
+    if tensor.dtype in dtypes.INTEGERS:
+        return "iu"
+    return arrays.numpy_dtype(tensor.dtype).kind
 
 
 def _checked(tensor: Tensor, value: ArrayLike) -> Array:
@@ -76,15 +120,16 @@ def _checked(tensor: Tensor, value: ArrayLike) -> Array:
         array = np.asarray(value)
     except ValueError:
         raise CircleError(f"input '{tensor.name}' is not a rectangular array") from None
-    if array.shape == tensor.shape and array.dtype.kind in "fb" and array.dtype == arrays.numpy_dtype(tensor.dtype):
+    has_own_type = array.dtype == arrays.numpy_dtype(tensor.dtype)
+    if has_own_type and array.shape == tensor.shape and array.dtype.kind in "fb":
         return array
-    type_fits = array.dtype == arrays.numpy_dtype(tensor.dtype) or array.dtype.kind in _kinds_accepted(tensor, value)
-    has_any_rank = tensor.stored_shape == (None, None) and not tensor.shape and not tensor.has_rank
-    if not type_fits or not (has_any_rank or compatible(array.shape, tensor.shape)):
+    type_fits = has_own_type or array.dtype.kind in _kinds_accepted(tensor, value)
+    shape_fits = has_any_rank(tensor) or compatible(array.shape, tensor.shape)
+    if not type_fits or not shape_fits:
         came = f"{array.dtype} {shape_text(array.shape)}"
         raise CircleError(f"input '{tensor.name}': expected {_expectation(tensor)}, got {came}")
     if tensor.dtype is TensorType.STRING:
-        strings = [name_bytes(s) if isinstance(s, str) else s for s in array.ravel().tolist()]
+        strings = [name_bytes(item) if isinstance(item, str) else item for item in array.ravel().tolist()]
         return np.array(strings, object).reshape(array.shape)
     with about(f"input '{tensor.name}'"):
         return arrays.convert(array, tensor.dtype)

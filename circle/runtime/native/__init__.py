@@ -1,0 +1,1 @@
+"""onert and LiteRT, each model in a process of its own."""

@@ -1,0 +1,178 @@
+"""onert, ONE's runtime, inside a worker.
+
+This calls the C API, because the Python API corrupts outputs that also feed other operators.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import importlib.util
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+from circle.runtime.native.memory import SharedMemory, Slot, aligned
+from circle.runtime.native.protocol import Entry, Run, Settings, Value
+from circle.support import limits
+
+# By `NNFW_TYPE`. The first uint8, the int8 and the int16 are quantized.
+_TYPES = ("float32", "int32", "uint8", "bool", "uint8", "int64", "int8", "int16")
+_OUTPUT_TOO_SMALL = 5
+# onert learns some outputs' sizes only as it runs, so each gets this much more than it should need.
+_FIRST_HEADROOM = 16 << 20
+_HEADROOM_GROWTH = 8
+
+
+class _TensorInfo(ctypes.Structure):
+    # The API has room for six dimensions, and writes as many as the tensor has.
+    _fields_ = (("dtype", ctypes.c_int), ("rank", ctypes.c_int), ("dims", ctypes.c_int * 256))
+
+
+class StatusError(Exception):
+    """A call that failed. It has no message, since onert has printed the reason."""
+
+
+class _OutputTooSmallError(StatusError):
+    pass
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    package = importlib.util.find_spec("onert")
+    assert package and package.origin
+    return ctypes.CDLL(str(Path(package.origin).parent / "native" / "libonert.so"))
+
+
+def warm_up() -> None:
+    # onert would otherwise load its back end again in every worker.
+    backend = Path(_library()._name).parent / "nnfw" / "backend" / "libbackend_cpu.so"
+    if backend.exists():
+        ctypes.CDLL(str(backend))
+
+
+class Session:
+    """The C API's session, with a model loaded."""
+
+    def __init__(self, path: Path) -> None:
+        self._handle = ctypes.c_void_p()
+        _library().nnfw_create_session(ctypes.byref(self._handle))
+        self.call("load_model_from_file", os.fsencode(path))
+        self.call("set_available_backends", b"cpu")
+
+    def call(self, name: str, *arguments: object) -> None:
+        status = getattr(_library(), f"nnfw_{name}")(self._handle, *arguments)
+        if status:
+            raise _OutputTooSmallError if status == _OUTPUT_TOO_SMALL else StatusError
+
+    def bind(self, side: str, index: int, address: int, size: int) -> None:
+        """Give an "input" or an "output" its memory. onert ignores the type that this call takes."""
+        self.call(f"set_{side}", index, 0, ctypes.c_void_p(address), ctypes.c_size_t(size))
+
+    def resize(self, index: int, shape: Sequence[int]) -> None:
+        info = _TensorInfo(rank=len(shape))
+        info.dims[: len(shape)] = shape
+        self.call("set_input_tensorinfo", index, ctypes.byref(info))
+
+    def output_at(self, index: int, offset: int) -> Slot:
+        """An output's type and shape: those of the last run, or else those that onert expects."""
+        info = _TensorInfo()
+        self.call("output_tensorinfo", index, ctypes.byref(info))
+        return Slot(offset, _TYPES[info.dtype], tuple(info.dims[: info.rank]))
+
+
+class Engine:
+    def __init__(self, path: Path, settings: Settings, memory: SharedMemory, folder: Path) -> None:
+        self._path = path
+        self._settings = settings
+        self._memory = memory
+        self._folder = folder
+        self._session: Session | None = None
+        self._key: str | None = None
+        self._output_sizes: list[int] = []
+        self._headroom = _FIRST_HEADROOM
+        if settings.threads is not None:
+            os.environ["NUM_THREADS"] = str(settings.threads)
+
+    def prepare(self, entry: Entry) -> None:
+        self._close()
+        if not entry.resizable:
+            self._session_for(entry, {})
+
+    def run(self, request: Run) -> list[Value]:
+        inputs = [value for value in request.inputs if isinstance(value, Slot)]
+        if len(inputs) != len(request.inputs):
+            raise ValueError("it takes no strings")
+        shapes = {index: inputs[index].shape for index in request.entry.resizable}
+        session = self._session_for(request.entry, shapes)
+        for index, shape in shapes.items():
+            session.resize(index, shape)
+        for index, slot in enumerate(inputs):
+            session.bind("input", index, self._memory.address(slot.offset, slot.size), slot.size)
+        offsets = self._bind_outputs(session, request)
+        try:
+            session.call("run")
+        except _OutputTooSmallError:
+            if self._headroom >= limits.TENSOR_BYTES:
+                raise
+            self._headroom *= _HEADROOM_GROWTH
+            self._close()  # A run that broke off leaves its tensors half resized.
+            return self.run(request._replace(destinations={}))
+        return [session.output_at(index, offset) for index, offset in enumerate(offsets)]
+
+    def _bind_outputs(self, session: Session, request: Run) -> list[int]:
+        offsets = []
+        free = request.free
+        for index, expected_size in enumerate(self._output_sizes):
+            destination = request.destinations.get(index)
+            if destination is not None and destination.size >= expected_size:
+                offset = destination.offset
+                size = destination.size
+            else:
+                offset = aligned(free)
+                size = expected_size + self._headroom
+                free = offset + size
+            session.bind("output", index, self._memory.address(offset, size), size)
+            offsets.append(offset)
+        return offsets
+
+    def _session_for(self, entry: Entry, shapes: dict[int, tuple[int, ...]]) -> Session:
+        """A prepared session that is set to run `entry`."""
+        if self._session is not None and entry.key == self._key:
+            return self._session
+        if entry.key is None:
+            self._close()  # Only a key leads back to the main graph.
+        session = self._session or self._prepared(entry, shapes)
+        if entry.key is not None:
+            session.call("set_signature_run", os.fsencode(entry.key))
+        self._output_sizes = [max(session.output_at(index, 0).size, 0) for index in range(len(entry.output_names))]
+        self._session = session
+        self._key = entry.key
+        return session
+
+    def _prepared(self, entry: Entry, shapes: dict[int, tuple[int, ...]]) -> Session:
+        session = self._loaded()
+        if entry.subgraph != 0 and entry.key is not None:
+            session.call("configure_signature", os.fsencode(entry.key))
+        # Shapes that are given now are inferred once, and not in every run.
+        for index, shape in shapes.items():
+            session.resize(index, shape)
+        session.call("prepare")
+        return session
+
+    def _loaded(self) -> Session:
+        if self._settings.package is not None:
+            return Session(Path(self._settings.package))
+        # onert judges a file by its name.
+        link = self._folder / f"{os.getpid()}.{self._settings.file_format}"
+        link.unlink(missing_ok=True)
+        link.symlink_to(self._path)
+        try:
+            return Session(link)
+        finally:
+            link.unlink()
+
+    def _close(self) -> None:
+        if self._session is not None:
+            self._session.call("close_session")
+        self._session = None

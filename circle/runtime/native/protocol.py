@@ -1,0 +1,72 @@
+"""What the caller's process and a worker say to each other. The arrays themselves lie in shared memory."""
+
+from __future__ import annotations
+
+from typing import NamedTuple, Protocol
+
+from circle.ir.arrays import Array
+from circle.runtime.native.memory import Slot
+from circle.support.errors import CircleError
+
+
+class RefusedError(CircleError):
+    """A runtime would not load or run a model."""
+
+
+class CrashedError(CircleError):
+    """A runtime's process died, or was stopped because it took too long."""
+
+
+class Settings(NamedTuple):
+    # An nnpackage's folder, or else the format of the model file that the worker was handed.
+    package: str | None
+    file_format: str
+    threads: int | None
+    # Which of LiteRT's sets of kernels, by the name of its `OpResolverType`.
+    kernels: str
+
+
+class Entry(NamedTuple):
+    """An entry point, as the runtimes address it."""
+
+    subgraph: int
+    key: str | None
+    # The signature's name for each of the graph's inputs and outputs.
+    input_names: list[str | None]
+    output_names: list[str | None]
+    # The inputs that have an unknown dimension.
+    resizable: list[int]
+
+
+class Prepare(NamedTuple):
+    """A request to load the model anew, and to get this entry point ready if its shapes are known."""
+
+    entry: Entry
+
+
+class Run(NamedTuple):
+    """A request for one step. The answer is a `Value` for each output."""
+
+    entry: Entry
+    inputs: list[Value]
+    # Where the caller would like some outputs, by their index. Others go to `free` and beyond.
+    destinations: dict[int, Slot]
+    free: int
+
+
+class Refusal(NamedTuple):
+    """The answer to a request that failed. Without a reason here, the runtime has printed it."""
+
+    reason: str
+
+
+# Strings have no fixed size, so they travel in the message.
+Value = Slot | Array
+
+
+class Engine(Protocol):
+    """A runtime inside a worker. Whatever it raises is a refusal."""
+
+    def prepare(self, entry: Entry) -> None: ...
+
+    def run(self, request: Run) -> list[Value]: ...
