@@ -4,12 +4,22 @@ import numpy as np
 import pytest
 from known_differences import KNOWN_DIFFERENCES
 from runtimes import invoke, litert, on_litert
-from support import MODELS, assert_close, each_shared, matches_litert, name_of, run, stored_values, values_path
+from support import (
+    MODELS,
+    SHARED,
+    assert_close,
+    each_shared,
+    errors,
+    matches_litert,
+    name_of,
+    read_json,
+    run,
+    stored_values,
+    values_path,
+)
 
 import circle
 from circle.analysis.inference import Inference, inferred_type
-
-# Where the stored values are not the operator's meaning, and what is.
 
 SUITE_MODELS = "one-suite/recipes/*/expected.circle"
 
@@ -30,6 +40,20 @@ def test_exports(path):
     assert_close(run(circle.load(path), inputs), expected)
 
 
+def fault(path):
+    return read_json(SHARED / "faults/manifest.json")[path.stem]
+
+
+@each_shared("faults/*.circle", where=lambda path: fault(path)["kind"] == "runs")
+def test_models_that_the_interpreter_once_got_wrong(path):
+    model = circle.load(path)
+    inputs, expected = stored_values(path)
+    assert errors(model) == []
+    for got, wanted in zip(run(model, inputs), expected, strict=True):
+        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape)
+        np.testing.assert_allclose(got.astype(float), wanted.astype(float), rtol=0, atol=fault(path)["tolerance"])
+
+
 @each_shared(SUITE_MODELS, "tflite-models/*.tflite", where=has_values)
 def test_ones_suite_and_public_models(path):
     model, (inputs, expected) = circle.load(path), stored_values(path)
@@ -42,7 +66,7 @@ def test_ones_suite_and_public_models(path):
         given = dict(zip(model.graph.inputs, inputs, strict=True))
         (layer,) = model.graph.operators
         x, weights, bias = (given[t] if t in given else t.numpy() for t in layer.inputs)
-        assert_close(actual, [x @ (weights.T * layer.inputs[1].quantization.scale[0]) + bias])
+        assert_close(actual, [x @ (weights.view(np.int8).T * layer.inputs[1].quantization.scale[0]) + bias])
 
 
 @each_shared(SUITE_MODELS, "exports/*.tflite", where=has_values)

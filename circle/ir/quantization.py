@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,51 @@ from circle.ir.arrays import Array
 from circle.ir.graph import Tensor
 from circle.support.errors import CircleError
 
+# Takes the same part of any array that it is given, such as some rows.
+Pick = Callable[[Array], Array]
+# These are computed on in single precision.
+NARROW_FLOATS = dtypes.HALF_FLOATS | dtypes.BYTE_FLOATS
+
 
 def round_half_away(values: Array) -> Array:
     """C's `round`, which the runtimes use. NumPy's rounds a half to even."""
     whole = np.trunc(values)
     rounded: Array = whole + np.copysign(np.abs(values - whole) >= 0.5, values)
     return rounded
+
+
+def saturated(whole: Array, dtype: schema.TensorType) -> Array:
+    """Whole floats in an integer type. Those beyond its range get its bounds, and NaN the upper one."""
+    low, high = arrays.integer_range(dtype)
+    wide = np.asarray(whole, np.float64)
+    # The largest 64-bit integer is no float, so it cannot be reached by clipping.
+    fits = wide < float(high + 1)
+    result = np.where(fits, np.maximum(wide, low), 0).astype(arrays.numpy_dtype(dtype))
+    result[~fits] = high
+    return result
+
+
+def logical_shape(value: Array) -> tuple[int, ...]:
+    """An array's shape in elements, also where it holds ggml blocks."""
+    if not value.dtype.names:
+        return value.shape
+    return (*value.shape[:-1], value.shape[-1] * arrays.BLOCK_LENGTH)
+
+
+def has_blocks(tensor: Tensor) -> bool:
+    """Whether each run of values along the last axis has a scale of its own."""
+    return tensor.dtype in dtypes.GGML_BLOCKS or block_length(tensor) is not None
+
+
+def block_length(tensor: Tensor) -> int | None:
+    """How many values share a scale in blockwise quantization; None for any other kind."""
+    details = tensor.quantization.details if tensor.quantization else None
+    if not isinstance(details, schema.BlockwiseQuantization):
+        return None
+    *leading, length = details.block_shape or (details.block_size,)
+    if any(size != 1 for size in leading):
+        raise CircleError(f"the blocks of '{tensor.name}' span several rows, which is not supported")
+    return int(length)
 
 
 def is_per_tensor(tensor: Tensor) -> bool:
@@ -28,11 +68,14 @@ def is_per_tensor(tensor: Tensor) -> bool:
 def scale_and_zero(tensor: Tensor, shape: tuple[int, ...]) -> tuple[Array, Array]:
     """A quantized tensor's scales and zero points, shaped to broadcast against its values."""
     parameters = tensor.quantization or schema.QuantizationParameters()
-    if isinstance(parameters.details, schema.BlockwiseQuantization):
-        return _block_scale_and_zero(tensor, shape, parameters.details.block_size)
+    block_size = block_length(tensor)
+    if block_size is not None:
+        scale, zero = _block_scale_and_zero(tensor, shape, block_size)
+        return scale.astype(np.float32).repeat(block_size, axis=-1), zero.repeat(block_size, axis=-1)
     if parameters.details or not parameters.scale:
         raise CircleError(f"the quantization of '{tensor.name}' is not supported")
-    scale, zero = np.array(parameters.scale, np.float32), np.array(parameters.zero_point or (0,))
+    scale = np.array(parameters.scale, np.float32)
+    zero = np.array(parameters.zero_point or (0,))
     if len(scale) == 1:
         return scale.reshape(()), zero[:1].reshape(())
     # Old converters give a bias the quantized dimension of its filter.
@@ -44,22 +87,40 @@ def scale_and_zero(tensor: Tensor, shape: tuple[int, ...]) -> tuple[Array, Array
 
 
 def _block_scale_and_zero(tensor: Tensor, shape: tuple[int, ...], block_size: int) -> tuple[Array, Array]:
-    def spread(parameter: Tensor) -> Array:
-        return np.repeat(parameter.numpy().reshape(*shape[:-1], -1), block_size, axis=-1)
-
+    """One scale and one zero point for each block."""
     scales, zero_points = tensor.block_parameters or (None, None)
-    if not scales or not shape or not 0 < block_size <= shape[-1]:
+    if not scales or not shape or block_size <= 0 or shape[-1] % block_size:
         raise CircleError(f"the blocks of '{tensor.name}' do not fit its shape")
-    return spread(scales).astype(np.float32), spread(zero_points) if zero_points else np.array(0)
+    blocks = (*shape[:-1], shape[-1] // block_size)
+    zero = zero_points.numpy().reshape(blocks) if zero_points else np.broadcast_to(np.int8(0), blocks)
+    return scales.numpy().reshape(blocks), zero
 
 
 def to_real(stored: Array, tensor: Tensor, dtype: type[np.floating[Any]] = np.float32) -> Array:
-    """The numbers that `stored` stands for. Half floats widen; other plain types pass through."""
-    if tensor.dtype in dtypes.GGML_BLOCKS:
-        return _decode_blocks(stored).astype(dtype, copy=False)
-    if not tensor.is_quantized:
-        return stored.astype(np.float32) if tensor.dtype in dtypes.HALF_FLOATS else stored
+    """The numbers that `stored` stands for. Narrow floats widen; other plain types pass through."""
+    if has_blocks(tensor) or not tensor.is_quantized:
+        return part_to_real(stored, tensor, lambda whole: whole, dtype)
     scale, zero = scale_and_zero(tensor, stored.shape)
+    return _scaled(stored, scale, zero, dtype)
+
+
+def part_to_real(stored: Array, tensor: Tensor, pick: Pick, dtype: type[np.floating[Any]] = np.float32) -> Array:
+    """`pick(to_real(stored))`, without decoding the rest. Where there are blocks, it must keep the last axis whole."""
+    part = pick(stored)
+    if tensor.dtype in dtypes.GGML_BLOCKS:
+        return _decode_blocks(part).astype(dtype, copy=False)
+    if not tensor.is_quantized:
+        return part.astype(np.float32) if tensor.dtype in NARROW_FLOATS else part
+    block_size = block_length(tensor)
+    if block_size is None:
+        scale, zero = [pick(np.broadcast_to(each, stored.shape)) for each in scale_and_zero(tensor, stored.shape)]
+        return _scaled(part, scale, zero, dtype)
+    scale, zero = map(pick, _block_scale_and_zero(tensor, stored.shape, block_size))
+    blocks = part.reshape(*scale.shape, block_size)
+    return _scaled(blocks, scale.astype(np.float32)[..., None], zero[..., None], dtype).reshape(part.shape)
+
+
+def _scaled(stored: Array, scale: Array, zero: Array, dtype: type[np.floating[Any]]) -> Array:
     real = stored.astype(dtype)
     if zero.any():
         real -= zero.astype(dtype)
@@ -75,8 +136,7 @@ def from_real(real: Array, tensor: Tensor) -> Array:
         raise CircleError(f"an operator cannot produce {tensor.dtype.name}")
     scale, zero = scale_and_zero(tensor, real.shape)
     steps = round_half_away(np.nan_to_num(real / scale)) + zero
-    stored: Array = np.clip(steps, *arrays.integer_range(tensor.dtype))
-    return np.asarray(stored.astype(arrays.numpy_dtype(tensor.dtype)))
+    return saturated(steps, tensor.dtype)
 
 
 def _decode_blocks(blocks: Array) -> Array:
@@ -87,7 +147,7 @@ def _decode_blocks(blocks: Array) -> Array:
         # Unlike INT4, a ggml block keeps its first half in the low nibbles.
         values = np.concatenate([blocks["nibbles"] & 15, blocks["nibbles"] >> 4], -1).astype(np.float32)
         values -= 0 if "minimum" in fields else 8
-    values *= blocks["scale"][..., None]
+    values *= blocks["scale"].astype(np.float32)[..., None]
     if "minimum" in fields:
         values += blocks["minimum"][..., None]
     return values.reshape(*blocks.shape[:-1], blocks.shape[-1] * arrays.BLOCK_LENGTH)

@@ -13,6 +13,7 @@ from circle.ops import (  # noqa: F401  Importing a family declares its operator
     reductions,
     reshaping,
     resizing,
+    resources,
     rope,
     selection,
     slicing,

@@ -10,6 +10,7 @@ import numpy as np
 from circle.ir.arrays import Array, Result
 from circle.ir.opcodes import Opcode
 from circle.ops.elementwise import erf, unary
+from circle.ops.portability import without_nan
 from circle.ops.registry import operator
 from circle.ops.shapes import broadcast, same_as_first
 from circle.schema import ActivationFunctionType as Activation
@@ -34,10 +35,10 @@ def sigmoid(x: Array) -> Result:
     return 1 / (1 + np.exp(-x))
 
 
-unary(Opcode.RELU, _FUSED[Activation.RELU], "T")
-unary(Opcode.RELU6, _FUSED[Activation.RELU6], "T")
-unary(Opcode.RELU_N1_TO_1, _FUSED[Activation.RELU_N1_TO_1], "T")
-unary(Opcode.RELU_0_TO_1, lambda x: np.clip(x, 0, 1), "T")
+unary(Opcode.RELU, _FUSED[Activation.RELU], "T", portable=without_nan)
+unary(Opcode.RELU6, _FUSED[Activation.RELU6], "T", portable=without_nan)
+unary(Opcode.RELU_N1_TO_1, _FUSED[Activation.RELU_N1_TO_1], "T", portable=without_nan)
+unary(Opcode.RELU_0_TO_1, lambda x: np.clip(x, 0, 1), "T", portable=without_nan)
 unary(Opcode.TANH, np.tanh, "F")
 unary(Opcode.LOGISTIC, sigmoid, "F")
 unary(Opcode.ELU, lambda x: np.where(x < 0, np.expm1(x), x), "F")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from circle.ir import Operator, Shape
 from circle.ir.arrays import Array
 from circle.ir.opcodes import Opcode
 from circle.ops.linear import check_bias
+from circle.ops.portability import when_finite
 from circle.ops.registry import operator
 from circle.ops.shapes import Dim, Spec, agree, ensure, quotient
 from circle.schema import Padding
@@ -56,25 +58,32 @@ def _slides(op: Operator, height: int, width: int) -> tuple[Slide, Slide]:
 
 
 def _image_shape(x: Spec, op: Operator, height: Dim, width: Dim, channels: Dim) -> Shape:
-    batch, *sizes, _ = x.of_rank(4)
+    batch, rows, columns, _ = x.of_rank(4)
     if height is None or width is None:
         return batch, None, None, channels
-    slides = zip(_slides(op, height, width), sizes, strict=True)
-    return batch, *(None if size is None else slide.positions(size) for slide, size in slides), channels
+    down, across = _slides(op, height, width)
+    return batch, _positions(down, rows), _positions(across, columns), channels
+
+
+def _positions(slide: Slide, size: Dim) -> Dim:
+    return None if size is None else slide.positions(size)
 
 
 def _taps(x: Array, op: Operator, height: int, width: int, fill: float = 0) -> Iterator[tuple[int, int, Array]]:
     """For each tap of the window, the pixels that it sees from every output position."""
     down, across = _slides(op, height, width)
     _, rows, columns, _ = x.shape
-    top, left = down.margins(rows), across.margins(columns)
+    top = down.margins(rows)
+    left = across.margins(columns)
     ensure(height * width <= 4096 + 4 * rows * columns, "its window is far larger than its input")
     limits.check_allocation(x[:, :1, :1].nbytes * (rows + sum(top)) * (columns + sum(left)), "its padded input")
     padded = np.pad(x, [(0, 0), top, left, (0, 0)], constant_values=fill)
-    if not down.positions(rows) or not across.positions(columns):
+    result_rows = down.positions(rows)
+    result_columns = across.positions(columns)
+    if not result_rows or not result_columns:
         height = width = 1
     for i, j in itertools.product(range(height), range(width)):
-        yield (i, j, padded[:, down.under_tap(i, down.positions(rows)), across.under_tap(j, across.positions(columns))])
+        yield i, j, padded[:, down.under_tap(i, result_rows), across.under_tap(j, result_columns)]
 
 
 def _conv_shape(x: Spec, filters: Spec, bias: Spec | None = None, *, op: Operator) -> Shape:
@@ -90,8 +99,8 @@ def conv_2d(x: Array, filters: Array, bias: Array | None = None, *, op: Operator
     groups = x.shape[3] // depth
     result = np.zeros((), x.dtype) if bias is None else bias.reshape(-1)
     for i, j, pixels in _taps(x, op, height, width):
-        weights = filters[:, i, j].reshape(groups, -1, depth).swapaxes(1, 2)
-        products = pixels.reshape(-1, groups, depth).swapaxes(0, 1) @ weights
+        weights = filters[:, i, j].reshape(groups, count // groups, depth).swapaxes(1, 2)
+        products = pixels.reshape(math.prod(pixels.shape[:3]), groups, depth).swapaxes(0, 1) @ weights
         result = result + products.swapaxes(0, 1).reshape(*pixels.shape[:3], count)
     return result
 
@@ -117,15 +126,16 @@ def _transpose_conv_shape(shape: Spec, filters: Spec, x: Spec, bias: Spec | None
     count, _, _, depth = filters.of_rank(4)
     agree(x.of_rank(4)[3], depth, "the channels of the input and the filter")
     check_bias(bias, count)
-    batch, rows, columns, channels = Spec(tuple(shape.ints())).of_rank(4)
-    return agree(batch, x.shape[0], "the batches"), rows, columns, agree(channels, count, "the channels")
+    batch, rows, columns, channels = Spec(tuple(shape.ints_of_length(4))).of_rank(4)
+    return agree(batch, x.of_rank(4)[0], "the batches"), rows, columns, agree(channels, count, "the channels")
 
 
 @operator(Opcode.TRANSPOSE_CONV, "IWFb", infer=_transpose_conv_shape)
 def transpose_conv(shape: Array, filters: Array, x: Array, bias: Array | None = None, *, op: Operator) -> Array:
     batch, rows, columns, count = shape.tolist()
     down, across = _slides(op, *filters.shape[1:3])
-    top, left = down.margins(rows)[0], across.margins(columns)[0]
+    top, _ = down.margins(rows)
+    left, _ = across.margins(columns)
     height = max(x.shape[1] * down.stride + down.taps, top + rows)
     width = max(x.shape[2] * across.stride + across.taps, left + columns)
     limits.check_allocation(batch * height * width * count * x.itemsize, "its padded result")
@@ -145,7 +155,7 @@ def _pool(x: Array, op: Operator, combine: np.ufunc, fill: float) -> Array:
     return functools.reduce(combine, (pixels for _, _, pixels in taps))
 
 
-@operator(Opcode.MAX_POOL_2D, "F", infer=_pool_shape)
+@operator(Opcode.MAX_POOL_2D, "F", infer=_pool_shape, portable=when_finite)
 def max_pool_2d(x: Array, *, op: Operator) -> Array:
     return _pool(x, op, np.maximum, -np.inf)
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from circle.ir import Shape
+from circle.ir import Operator, Shape
 from circle.ir.arrays import Array
 from circle.ir.opcodes import Opcode
 from circle.ops.registry import operator
-from circle.ops.shapes import Spec, agree, axis_in, common_shape, ensure, same_as_first, static
+from circle.ops.shapes import Spec, agree, axis_in, common_shape, ensure, replaced, same_as_first, static
 from circle.support.errors import CircleError
 
 
@@ -63,7 +63,11 @@ def gather_nd(x: Array, indices: Array) -> Array:
     return np.broadcast_to(picked, indices.shape[:-1] + x.shape[indices.shape[-1] :])
 
 
-@operator(Opcode.SCATTER_ND, "ITI", infer=lambda _, __, shape: tuple(shape.ints()))
+def _is_not_quantized(op: Operator, _inputs: Sequence[Array | None]) -> bool:
+    return not op.outputs[0].is_quantized
+
+
+@operator(Opcode.SCATTER_ND, "ITI", infer=lambda _, __, shape: tuple(shape.ints()), portable=_is_not_quantized)
 def scatter_nd(indices: Array, updates: Array, shape: Array) -> Array:
     result = np.zeros(shape.tolist(), updates.dtype)
     np.add.at(result, _coordinates(indices, result.shape), updates)
@@ -92,7 +96,9 @@ def one_hot(indices: Array, depth: Array, on: Array, off: Array, *, axis: int) -
 def _segment_sum_shape(x: Spec, segments: Spec) -> Shape:
     agree(x.of_rank_from(1)[0], segments.of_rank(1)[0], "the numbers of rows and of segment ids")
     ids = segments.value
-    return None if ids is None or ids.dtype == object else int(ids.max(initial=-1)) + 1, *x.shape[1:]
+    if ids is None or ids.dtype == object:
+        return replaced(x.shape, 0, None)
+    return replaced(x.shape, 0, int(ids.max(initial=-1)) + 1)
 
 
 @operator(Opcode.SEGMENT_SUM, "TI", infer=_segment_sum_shape)
@@ -109,6 +115,7 @@ def matrix_diag(diagonal: Array) -> Array:
 
 @operator(Opcode.MATRIX_SET_DIAG, infer=same_as_first)
 def matrix_set_diag(x: Array, diagonal: Array) -> Array:
-    result, steps = x.copy(), np.arange(min(x.shape[-2:]))
+    result = x.copy()
+    steps = np.arange(min(x.shape[-2:]))
     result[..., steps, steps] = diagonal
     return result

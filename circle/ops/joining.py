@@ -11,12 +11,14 @@ from circle.ir import Operator, Shape
 from circle.ir.arrays import Array
 from circle.ir.opcodes import Opcode
 from circle.ops.registry import operator
-from circle.ops.shapes import Dim, Spec, agree, axis_in, common_shape, ensure, quotient, replaced, total
+from circle.ops.shapes import Dim, Spec, agree, axis_in, common_shape, ensure, known_shapes, quotient, replaced, total
 
 
 def _concatenation_shape(*parts: Spec, axis: int) -> Shape:
-    shapes = [part.shape or (1,) for part in parts]
+    shapes = [shape or (1,) for shape in known_shapes(parts)]
     shape = common_shape(replaced(shape, axis, None) for shape in shapes)
+    if len(shapes) < len(parts):
+        return shape
     return replaced(shape, axis, total([shape[axis] for shape in shapes]))
 
 
@@ -27,7 +29,7 @@ def concatenation(*parts: Array, axis: int) -> Array:
 
 def _pack_shape(*parts: Spec, axis: int, values_count: int) -> Shape:
     agree(values_count, len(parts), "values_count and the number of inputs")
-    shape = common_shape(part.shape for part in parts)
+    shape = common_shape(known_shapes(parts))
     axis = axis_in(axis, len(shape) + 1)
     return (*shape[:axis], len(parts), *shape[axis:])
 
@@ -61,7 +63,7 @@ def _split_v_shapes(x: Spec, sizes: Spec, axis: Spec, *, op: Operator, num_split
     position = axis.scalar()
     if position is None:
         return [(None,) * x.rank] * num_splits
-    pieces = _piece_sizes(x.shape[axis_in(position, x.rank)], sizes.ints())
+    pieces = _piece_sizes(x.shape[axis_in(position, x.rank)], sizes.ints_of_length(num_splits))
     return [replaced(x.shape, position, size) for size in pieces]
 
 
@@ -76,7 +78,8 @@ def _split_shapes(axis: Spec, x: Spec, *, op: Operator, num_splits: int) -> list
     position = axis.scalar()
     if position is None:
         return [(None,) * x.rank] * num_splits
-    return [replaced(x.shape, position, quotient(x.shape[axis_in(position, x.rank)], num_splits))] * num_splits
+    piece = quotient(x.shape[axis_in(position, x.rank)], num_splits)
+    return [replaced(x.shape, position, piece)] * num_splits
 
 
 @operator(Opcode.SPLIT, "IT", infer=_split_shapes, values="moved")

@@ -12,6 +12,7 @@ import numpy as np
 
 from circle.ir import Operator, Tensor, dtypes
 from circle.ir.opcodes import Opcode, option_tables
+from circle.ops.portability import Portability, always
 from circle.schema import TensorType
 from circle.support.errors import CircleError
 from circle.support.text import counted
@@ -45,7 +46,8 @@ class Declaration:
     """What the toolchain knows of one operator.
 
     The kernel's positional parameters are the inputs, and its keyword parameters are options, by
-    their schema names. It may also ask for `op`, the operator, and `call`, which runs a subgraph.
+    their schema names. It may also ask for `op`, the operator; `call`, which runs a subgraph; and
+    `resources`, the variables that the subgraphs share.
     `infer` takes the same inputs as `Spec`s, and gives a shape, or a list with one for each output.
     """
 
@@ -59,8 +61,10 @@ class Declaration:
     # What the kernel sees of a quantized or half-float tensor: the real numbers, or the stored
     # ones. "moved" is "stored" for a kernel that only rearranges its T inputs.
     values: Literal["real", "stored", "moved"]
-    # The inputs that hold state. The kernel returns their new values after its outputs.
-    state: tuple[int, ...]
+    # The positions of the inputs that hold state. The kernel returns their new values after its outputs.
+    state: Callable[[Operator], tuple[int, ...]]
+    # Whether all runtimes agree on the result for these stored inputs: `is_portable(op, inputs)`.
+    is_portable: Portability
 
     @cached_property
     def input_names(self) -> tuple[str, ...]:
@@ -73,7 +77,8 @@ class Declaration:
 
     @cached_property
     def required_inputs(self) -> int:
-        return max(len(self.input_names) - len(self.kernel.__defaults__ or ()), 1)
+        named = len(self.input_names) - len(self.kernel.__defaults__ or ())
+        return max(named, 1) if self.is_variadic else named
 
     def role(self, index: int) -> str:
         return self.roles[min(index, len(self.roles) - 1)]
@@ -81,9 +86,23 @@ class Declaration:
     def inputs_in_role(self, op: Operator, letters: str) -> list[Tensor]:
         return [tensor for i, tensor in enumerate(op.inputs) if tensor and self.role(i) in letters]
 
+    def state_tensors(self, op: Operator) -> list[Tensor]:
+        tensors = [op.inputs[position] if position < len(op.inputs) else None for position in self.state(op)]
+        if None in tensors:
+            raise CircleError("it lacks an input for its state")
+        return [tensor for tensor in tensors if tensor]
+
+    def gives_raw_sums(self, op: Operator) -> bool:
+        """Whether the result is the sums of the stored numbers' products, which no scale applies to."""
+        if op.opcode is not Opcode.BATCH_MATMUL:
+            return False
+        types = [tensor.dtype for tensor in (*op.operands, *op.outputs)]
+        return types == [TensorType.INT8, TensorType.INT8, TensorType.INT32]
+
     def check_inputs(self, op: Operator) -> None:
         """Raise if the number or the types of the inputs are wrong."""
-        count, least = len(op.inputs), self.required_inputs
+        count = len(op.inputs)
+        least = self.required_inputs
         most = count if self.is_variadic else len(self.input_names)
         if not least <= count <= most:
             span = f"{least} to {most} inputs" if least < most else counted(least, "input")
@@ -104,6 +123,8 @@ class Declaration:
         rule = self.results[min(index, len(self.results) - 1)]
         if isinstance(rule, TensorType):
             return rule
+        if self.gives_raw_sums(op):
+            return TensorType.INT32
         if rule == SAME:
             return self.inputs_in_role(op, "TF")[0].dtype
         return None if rule == DECLARED else TensorType(op.option(rule))
@@ -147,19 +168,26 @@ def operator(
     infer: Function,
     result: ResultType | Sequence[ResultType] = SAME,
     values: Literal["real", "stored", "moved"] = "real",
-    state: tuple[int, ...] = (),
+    state: Callable[[Operator], tuple[int, ...]] = lambda _: (),
+    portable: Portability = always,
 ) -> Callable[[F], F]:
     results = (result,) if isinstance(result, TensorType | str) else tuple(result)
 
     def declare(kernel: F) -> F:
-        DECLARATIONS[opcode] = Declaration(kernel, infer, roles, results, values, state)
+        DECLARATIONS[opcode] = Declaration(kernel, infer, roles, results, values, state, portable)
         return kernel
 
     return declare
 
 
 def declaration_of(op: Operator) -> Declaration | None:
-    return DECLARATIONS.get(op.custom_code or "" if op.opcode is Opcode.CUSTOM else op.opcode)
+    return DECLARATIONS.get(key_of(op))
+
+
+def key_of(op: Operator) -> Opcode | str:
+    if op.opcode is Opcode.CUSTOM:
+        return op.custom_code or ""
+    return op.opcode
 
 
 def arguments_for(function: Function, op: Operator, **provided: Any) -> dict[str, Any]:

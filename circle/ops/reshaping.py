@@ -10,8 +10,21 @@ import numpy as np
 from circle.ir import Operator, Shape, signature_of
 from circle.ir.arrays import Array
 from circle.ir.opcodes import Opcode
+from circle.ir.quantization import logical_shape
 from circle.ops.registry import DECLARED, operator
-from circle.ops.shapes import Dim, Spec, axis_in, broadcast_shapes, compatible, ensure, product, static, total
+from circle.ops.shapes import (
+    Dim,
+    Spec,
+    at_rank,
+    axis_in,
+    broadcast_shapes,
+    compatible,
+    ensure,
+    product,
+    refined,
+    static,
+    total,
+)
 from circle.schema import MirrorPadMode, TensorType
 from circle.support.errors import CircleError
 from circle.support.text import shape_text
@@ -26,15 +39,30 @@ def _option_shape(op: Operator) -> Sequence[int]:
 
 
 def _resolve(source: Shape | None, target: Sequence[Dim]) -> Shape:
-    count = None if source is None else product(source)
-    if source and count != 0 and 0 in target:
-        # ONE reads 0 as "this dimension of the input", as ONNX does.
-        target = [source[i] if size == 0 and i < len(source) else size for i, size in enumerate(target)]
     ensure(list(target).count(-1) <= 1, f"the shape {shape_text(target)} has more than one -1")
-    rest = product([size for size in target if size != -1])
-    if count is not None and rest is not None and (count % (rest or count + 1) if -1 in target else count != rest):
-        raise CircleError(f"{shape_text(source or ())} cannot be reshaped to {shape_text(target)}")
-    return tuple([(None if count is None or not rest else count // rest) if s == -1 else s for s in target])
+    count = None if source is None else product(source)
+    if source is None or count is None:
+        # What a 0 means depends on whether the input is empty.
+        return tuple([None if size in (0, -1) else size for size in target])
+    if count and 0 in target:
+        # ONE reads 0 as "this dimension of the input", as ONNX does.
+        target = [source[axis] if size == 0 and axis < len(source) else size for axis, size in enumerate(target)]
+    missing = _missing_size(source, target)
+    result = tuple([missing if size == -1 or (size is None and count) else size for size in target])
+    if product(result) not in (None, count):
+        raise CircleError(f"{shape_text(source)} cannot be reshaped to {shape_text(target)}")
+    return result
+
+
+def _missing_size(source: Shape, target: Sequence[Dim]) -> Dim:
+    """The size that a target leaves open, if it is only one."""
+    given = [size for size in target if size is not None and size != -1]
+    if len(given) != len(target) - 1:
+        return None
+    # Beside a 0 any size would do. LiteRT takes the one that would fit if the zeros on both sides were ones.
+    counted = [size for size in source if size != 0] if 0 in given else source
+    count = product(counted)
+    return None if count is None else count // math.prod([size for size in given if size])
 
 
 def _reshape_shape(x: Spec, shape: Spec | None = None, *, op: Operator) -> Shape:
@@ -75,11 +103,12 @@ def expand_dims(x: Array, axis: Array) -> Array:
 
 
 def _transpose_shape(x: Spec, permutation: Spec) -> Shape:
-    if None in permutation.ints():
-        return (None,) * x.rank
-    axes = [axis_in(axis, x.rank) for axis in permutation.known_ints()]
-    ensure(sorted(axes) == list(range(x.rank)), f"{axes} is not a permutation of {x.rank} axes")
-    return tuple([x.shape[axis] for axis in axes])
+    shape = (None,) * len(permutation.ints()) if x.known_shape is None else x.shape
+    if None in permutation.ints_of_length(len(shape)):
+        return (None,) * len(shape)
+    axes = [axis_in(axis, len(shape)) for axis in permutation.known_ints()]
+    ensure(sorted(axes) == list(range(len(shape))), f"{axes} is not a permutation of {len(shape)} axes")
+    return tuple([shape[axis] for axis in axes])
 
 
 @operator(Opcode.TRANSPOSE, "TI", infer=_transpose_shape, values="moved")
@@ -89,9 +118,12 @@ def transpose(x: Array, permutation: Array) -> Array:
 
 def _broadcast_to_shape(x: Spec, shape: Spec) -> Shape:
     target = tuple(shape.ints())
+    if x.known_shape is None:
+        return target
     fits = compatible(broadcast_shapes(x.shape, target), target)
     ensure(fits, f"{shape_text(x.shape)} does not broadcast to {shape_text(target)}")
-    return target
+    least = at_rank(x.shape, len(target))
+    return refined(tuple([None if size == 1 else size for size in least]), target)
 
 
 @operator(Opcode.BROADCAST_TO, "TI", infer=_broadcast_to_shape, values="moved")
@@ -107,8 +139,9 @@ def broadcast_args(first: Array, second: Array) -> Array:
 
 
 def _tile_shape(x: Spec, multiples: Spec) -> Shape:
-    ensure(len(multiples.ints()) == x.rank, "it needs one multiple for each axis")
-    return tuple(map(product, zip(x.shape, multiples.ints(), strict=True)))
+    counts = multiples.ints_of_length(x.rank)
+    ensure(len(counts) == x.rank, "it needs one multiple for each axis")
+    return tuple(map(product, zip(x.shape, counts, strict=True)))
 
 
 @operator(Opcode.TILE, "TI", infer=_tile_shape, values="moved")
@@ -117,7 +150,7 @@ def tile(x: Array, multiples: Array) -> Array:
 
 
 def _pad_shape(x: Spec, paddings: Spec, *_: Spec | None) -> Shape:
-    margins = paddings.ints()
+    margins = paddings.ints_of_length(2 * x.rank)
     ensure(len(margins) == 2 * x.rank, "it needs two paddings for each axis")
     ensure(all(margin is None or margin >= 0 for margin in margins), "a padding is negative")
     return tuple([total((size, *margins[2 * i : 2 * i + 2])) for i, size in enumerate(x.shape)])
@@ -127,7 +160,9 @@ def _pad_shape(x: Spec, paddings: Spec, *_: Spec | None) -> Shape:
 @operator(Opcode.PADV2, "TIT", infer=_pad_shape)
 def pad(x: Array, paddings: Array, fill: Array | None = None) -> Array:
     margins = paddings.reshape(-1, 2).tolist()
-    return np.pad(x, margins, constant_values=0 if fill is None else fill.item()) if margins else x
+    if not margins:
+        return x
+    return np.pad(x, margins, constant_values=0 if fill is None else fill.item())
 
 
 @operator(Opcode.MIRROR_PAD, "TI", infer=_pad_shape, values="moved")
@@ -142,7 +177,7 @@ def _shape_shape(x: Spec) -> Shape:
 
 @operator(Opcode.SHAPE, "A", infer=_shape_shape, result=DECLARED, values="stored")
 def shape_of(x: Array) -> Array:
-    return np.array(x.shape, np.int64)
+    return np.array(logical_shape(x), np.int64)
 
 
 @operator(Opcode.RANK, "A", infer=lambda _: (), result=TensorType.INT32, values="stored")
@@ -156,7 +191,7 @@ def fill(shape: Array, value: Array) -> Array:
 
 
 def _range_length(start: Array, limit: Array, step: Array) -> int:
-    first, last, delta = start.item(), limit.item(), step.item()
+    first, last, delta = [bound.item() for bound in (start, limit, step)]
     ensure(delta and (last - first) * delta >= 0, f"steps of {delta} do not lead from {first} to {last}")
     if isinstance(delta, int):
         return int(-((first - last) // delta))

@@ -14,8 +14,9 @@ from circle.ops.shapes import Dim, Spec, ensure, product, quotient, total
 
 def _resize_shape(x: Spec, size: Spec) -> Shape:
     batch, _, _, channels = x.of_rank(4)
-    ensure(len(size.ints()) == 2, "the size must have two elements")
-    return batch, *size.ints(), channels
+    sizes = size.ints_of_length(2)
+    ensure(len(sizes) == 2, "the size must have two elements")
+    return batch, *sizes, channels
 
 
 def _sample_points(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Array:
@@ -29,7 +30,8 @@ def resize_bilinear(x: Array, size: Array, *, align_corners: bool, half_pixel_ce
         points = _sample_points(x.shape[axis], new, align_corners, half_pixel_centers)
         points = np.clip(points - (0.5 if half_pixel_centers else 0), 0, x.shape[axis] - 1)
         weight = (points % 1).reshape(-1, *(1,) * (3 - axis))
-        below, above = x.take(np.floor(points).astype(int), axis), x.take(np.ceil(points).astype(int), axis)
+        below = x.take(np.floor(points).astype(int), axis)
+        above = x.take(np.ceil(points).astype(int), axis)
         x = below * (1 - weight) + above * weight
     return x
 
@@ -38,7 +40,8 @@ def resize_bilinear(x: Array, size: Array, *, align_corners: bool, half_pixel_ce
 def resize_nearest_neighbor(x: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool) -> Array:
     for axis, new in enumerate(size.reshape(-1).tolist(), start=1):
         points = _sample_points(x.shape[axis], new, align_corners, half_pixel_centers)
-        x = x.take((round_half_away(points) if align_corners else points).astype(int), axis, mode="clip")
+        nearest = round_half_away(points) if align_corners else points
+        x = x.take(nearest.astype(int), axis, mode="clip")
     return x
 
 
@@ -62,14 +65,16 @@ def _space_to_depth_shape(x: Spec, *, block_size: int) -> Shape:
 @operator(Opcode.SPACE_TO_DEPTH, infer=_space_to_depth_shape, values="moved")
 def space_to_depth(x: Array, *, block_size: int) -> Array:
     batch, height, width, channels = x.shape
-    rows, columns = height // block_size, width // block_size
+    rows = height // block_size
+    columns = width // block_size
     blocks = x.reshape(batch, rows, block_size, columns, block_size * channels).swapaxes(2, 3)
     return blocks.reshape(batch, rows, columns, channels * block_size**2)
 
 
 def _spatial_axes(x: Spec, block: Spec, margins: Spec) -> list[tuple[Dim, Dim, Dim]]:
     """The size, the block size and the two margins' sum for each axis that is cut into blocks."""
-    blocks, edges = block.ints(), margins.ints()
+    blocks = block.ints()
+    edges = margins.ints_of_length(2 * len(blocks))
     ensure(len(edges) == 2 * len(blocks), "each block axis needs two margins")
     ensure(all(edge is None or edge >= 0 for edge in edges), "a margin is negative")
     sizes = x.of_rank_from(len(blocks) + 1)[1:]
@@ -84,7 +89,8 @@ def _space_to_batch_shape(x: Spec, block: Spec, paddings: Spec) -> Shape:
 @operator(Opcode.SPACE_TO_BATCH_ND, "TI", infer=_space_to_batch_shape)
 def space_to_batch_nd(x: Array, block: Array, paddings: Array) -> Array:
     steps = block.reshape(-1).tolist()
-    padded = np.pad(x, [(0, 0), *paddings.reshape(-1, 2).tolist()] + [(0, 0)] * (x.ndim - len(steps) - 1))
+    trailing = [(0, 0)] * (x.ndim - len(steps) - 1)
+    padded = np.pad(x, [(0, 0), *paddings.reshape(-1, 2).tolist(), *trailing])
     return np.concatenate([padded[_phase(offsets, steps)] for offsets in np.ndindex(*steps)])
 
 

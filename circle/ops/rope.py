@@ -30,7 +30,8 @@ def turn(width: int, mode: RoPEMode) -> tuple[Array, Array]:
 
 def _rope_shape(x: Spec, sin: Spec, cos: Spec, *, mode: RoPEMode) -> Shape:
     ensure(mode.is_known, f"mode {int(mode)} is neither GPT_NEOX nor GPT_J")
-    width, shape = x.of_rank_from(1)[-1], broadcast(x, sin, cos)
+    width = x.of_rank_from(1)[-1]
+    shape = broadcast(x, sin, cos)
     ensure(width is None or width % 2 == 0, f"the last dimension must be even, and is {width}")
     return shape
 
@@ -38,7 +39,7 @@ def _rope_shape(x: Spec, sin: Spec, cos: Spec, *, mode: RoPEMode) -> Shape:
 @operator(Opcode.ROPE, "F", infer=_rope_shape)
 def rope(x: Array, sin: Array, cos: Array, *, mode: RoPEMode) -> Result:
     partners, signs = turn(x.shape[-1], mode)
-    if x.nbytes <= _BLOCK_BYTES:
+    if x.nbytes <= _BLOCK_BYTES or not sin.size or not cos.size:
         return x * cos + x.take(partners, axis=-1) * (sin * signs)
 
     # Large inputs are bound by memory, so each block of the tables serves all heads while cached.
@@ -58,7 +59,8 @@ def rope(x: Array, sin: Array, cos: Array, *, mode: RoPEMode) -> Result:
 def _swap_partners(x: Array, out: Array, mode: RoPEMode) -> None:
     half = x.shape[-1] // 2
     first, second = np.s_[0::2, 1::2] if mode is RoPEMode.GPT_J else np.s_[:half, half:]
-    out[..., first], out[..., second] = x[..., second], x[..., first]
+    out[..., first] = x[..., second]
+    out[..., second] = x[..., first]
 
 
 Block = tuple[int | slice | EllipsisType, ...]

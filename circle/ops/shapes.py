@@ -36,7 +36,9 @@ class Spec:
     __slots__ = ("_constant", "_value", "known_shape")
 
     def __init__(self, shape: Shape | None, value: Array | None = None, constant: Tensor | None = None) -> None:
-        self.known_shape, self._value, self._constant = shape, value, constant
+        self.known_shape = shape
+        self._value = value
+        self._constant = constant
 
     @property
     def shape(self) -> Shape:
@@ -49,36 +51,50 @@ class Spec:
         return len(self.shape)
 
     @property
+    def size(self) -> Dim:
+        return None if self.known_shape is None else product(self.known_shape)
+
+    @property
     def has_value(self) -> bool:
         return self._value is not None or self._constant is not None
 
     @property
     def value(self) -> Array | None:
         if self._constant:
-            self._value, self._constant = self._constant.numpy(), None
+            self._value = self._constant.numpy()
+            self._constant = None
         return self._value
 
     def ints(self) -> list[Dim]:
         """The elements of a small operand such as a shape, flat."""
-        size = product(self.shape)
+        size = self.size
         if size is None:
             raise Undecided
         ensure(size <= 1 << 16, f"an operand of shape {shape_text(self.shape)} is too long")
         value = self.value
-        elements: list[Dim] = [None] * size if value is None else value.ravel().tolist()
-        if value is not None and value.dtype == object:
+        if value is None:
+            return [None] * size
+        elements: list[Dim] = value.ravel().tolist()
+        if value.dtype == object:
             return [element if isinstance(element, int) else None for element in elements]
         return elements
+
+    def ints_of_length(self, length: int) -> list[Dim]:
+        """`ints`, for an operand whose length follows from the others."""
+        return [None] * length if self.size is None else self.ints()
 
     def known_ints(self) -> list[int]:
         return static(self.ints())
 
     def scalar(self) -> Dim:
-        values = self.ints()
-        ensure(len(values) == 1, f"an operand of shape {shape_text(self.shape)} must have one element")
+        values = self.ints_of_length(1)
+        if len(values) != 1:
+            raise CircleError(f"an operand of shape {shape_text(self.shape)} must have one element")
         return values[0]
 
     def of_rank(self, *ranks: int) -> Shape:
+        if self.known_shape is None and len(ranks) == 1:
+            return (None,) * ranks[0]  # With any other rank the operator fails.
         if self.rank not in ranks:
             wanted = " or ".join(map(str, ranks))
             raise CircleError(f"an input of shape {shape_text(self.shape)} must have rank {wanted}")
@@ -113,7 +129,9 @@ def checked(shape: Shape) -> Shape:
 
 
 def product(dims: Sequence[Dim]) -> Dim:
-    return None if None in dims else math.prod(dims)  # type: ignore[arg-type]
+    if None in dims:
+        return 0 if 0 in dims else None
+    return math.prod(dims)  # type: ignore[arg-type]
 
 
 def total(dims: Sequence[Dim]) -> Dim:
@@ -161,9 +179,17 @@ def agree(first: Dim, second: Dim, what: str) -> Dim:
 
 def compatible(first: Shape, second: Shape) -> bool:
     """Whether both could be the shape of one value."""
-    return len(first) == len(second) and all(
-        a is None or b is None or a == b for a, b in zip(first, second, strict=True)
-    )
+    if len(first) != len(second):
+        return False
+    return all(a is None or b is None or a == b for a, b in zip(first, second, strict=True))
+
+
+def known_shapes(specs: Iterable[Spec]) -> list[Shape]:
+    """The shapes whose rank is known, of operands that must all have one rank."""
+    shapes = [spec.known_shape for spec in specs if spec.known_shape is not None]
+    if not shapes:
+        raise Undecided
+    return shapes
 
 
 def common_shape(shapes: Iterable[Shape]) -> Shape:

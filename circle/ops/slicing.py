@@ -24,45 +24,77 @@ def strided_index(
     op: Operator, rank: int, begin: Sequence[Any], end: Sequence[Any], strides: Sequence[Any]
 ) -> list[Any]:
     """A STRIDED_SLICE as a NumPy index that names every axis: slices, integers, and None."""
+    return _index_into(op, (None,) * rank, begin, end, strides)
+
+
+def _index_into(
+    op: Operator, shape: Shape, begin: Sequence[Any], end: Sequence[Any], strides: Sequence[Any]
+) -> list[Any]:
     masks = op.options if isinstance(op.options, StridedSliceOptions) else _NO_MASKS
-    index: list[Any] = []
-    gap, named = None, 0
-    for i, (start, stop, step) in enumerate(zip(begin, end, strides, strict=True)):
-        bit = 1 << i
-        if masks.ellipsis_mask & bit:
-            ensure(gap is None, "it has more than one ellipsis")
-            gap = len(index)
-            continue
-        if masks.new_axis_mask & bit:
-            index.append(None)
-            continue
-        named += 1
-        if masks.offset:
-            stop = start + stop if isinstance(start, int) and isinstance(stop, int) else LATER
-        if masks.shrink_axis_mask & bit:
-            index.append((-1 if step != LATER and step < 0 else 0) if masks.begin_mask & bit else start)
-        else:
-            index.append(slice(None if masks.begin_mask & bit else start, None if masks.end_mask & bit else stop, step))
-    if named > rank:
-        raise CircleError(f"it slices {named} axes of a tensor of rank {rank}")
-    gap = len(index) if gap is None else gap
-    index[gap:gap] = [slice(None)] * (rank - named)
-    return index
+    index = [_entry(masks, 1 << i, *bounds) for i, bounds in enumerate(zip(begin, end, strides, strict=True))]
+    ellipses = index.count(...)
+    ensure(ellipses <= 1, "it has more than one ellipsis")
+    named = len(index) - ellipses - index.count(None)
+    if named > len(shape):
+        raise CircleError(f"it slices {named} axes of a tensor of rank {len(shape)}")
+    gap = index.index(...) if ellipses else len(index)
+    index[gap : gap + 1] = [slice(None)] * (len(shape) - named)
+    if not masks.offset:
+        return index
+    sizes = iter(shape)
+    return [entry if entry is None else _with_end_from_start(entry, next(sizes)) for entry in index]
+
+
+def _entry(masks: StridedSliceOptions, bit: int, start: Any, stop: Any, step: Any) -> Any:
+    if masks.ellipsis_mask & bit:
+        return ...
+    if masks.new_axis_mask & bit:
+        return None
+    if masks.begin_mask & bit:
+        start = None
+    if not masks.shrink_axis_mask & bit:
+        return slice(start, None if masks.end_mask & bit else stop, step)
+    if start is not None:
+        return start
+    return -1 if step != LATER and step < 0 else 0
+
+
+def _with_end_from_start(entry: Any, size: Dim) -> Any:
+    """With the option `offset`, an end counts from where the slice really starts."""
+    if not isinstance(entry, slice) or entry.stop is None:
+        return entry
+    start = 0 if entry.start is None else entry.start
+    stop: Any = LATER
+    if all(isinstance(bound, int) for bound in (start, entry.stop, entry.step)):
+        if size is not None:
+            stop = entry.indices(size)[0] + entry.stop
+        elif min(start, entry.stop, entry.step) >= 0:
+            stop = start + entry.stop
+    return slice(entry.start, stop, entry.step)
+
+
+def _length(entry: slice, size: Dim) -> Dim:
+    if size is None or LATER in (entry.start, entry.stop, entry.step):
+        return None
+    return len(range(size)[entry])
+
+
+def _bounds(operand: Spec) -> list[Any]:
+    return [LATER if value is None else value for value in operand.ints()]
 
 
 def _strided_slice_shape(x: Spec, *operands: Spec, op: Operator, offset: bool) -> Shape:
-    begin, end, strides = ([LATER if value is None else value for value in spec.ints()] for spec in operands)
+    begin, end, strides = map(_bounds, operands)
     ensure(len(begin) == len(end) == len(strides), "begin, end and strides differ in length")
     ensure(0 not in strides, "a stride is 0")
     result: list[Dim] = []
     sizes = iter(x.shape)
-    for entry in strided_index(op, x.rank, begin, end, strides):
+    for entry in _index_into(op, x.shape, begin, end, strides):
         size = 1 if entry is None else next(sizes)
         if entry is None:
             result.append(1)
         elif isinstance(entry, slice):
-            unknown = size is None or LATER in (entry.start, entry.stop, entry.step)
-            result.append(None if unknown else len(range(*entry.indices(size or 0))))
+            result.append(_length(entry, size))
         elif size is not None and entry != LATER:
             ensure(-size <= entry < size, f"index {entry} is out of range for a dimension of {size}")
     return tuple(result)
@@ -70,21 +102,25 @@ def _strided_slice_shape(x: Spec, *operands: Spec, op: Operator, offset: bool) -
 
 @operator(Opcode.STRIDED_SLICE, "TI", infer=_strided_slice_shape, values="moved")
 def strided_slice(x: Array, begin: Array, end: Array, strides: Array, *, op: Operator) -> Array:
-    bounds = begin.ravel().tolist(), end.ravel().tolist(), strides.ravel().tolist()
-    return x[(*strided_index(op, x.ndim, *bounds), ...)]
+    index = _index_into(op, x.shape, begin.ravel().tolist(), end.ravel().tolist(), strides.ravel().tolist())
+    return x[(*index, ...)]
+
+
+def _slice_length(whole: Dim, start: Dim, length: Dim) -> Dim:
+    if whole is None or start is None:
+        return None if length == -1 else length
+    result = whole - start if length == -1 else length
+    fits = start >= 0 and start + (result or 0) <= whole
+    ensure(fits, f"{length} elements from index {start} do not lie within a dimension of {whole}")
+    return result
 
 
 def _slice_shape(x: Spec, begin: Spec, size: Spec) -> Shape:
-    ensure(len(begin.ints()) == len(size.ints()) == x.rank, "begin and size need one entry for each axis")
-    result = []
-    for whole, start, length in zip(x.shape, begin.ints(), size.ints(), strict=True):
-        if whole is None or start is None:
-            result.append(None if length == -1 else length)
-            continue
-        result.append(whole - start if length == -1 else length)
-        fits = start >= 0 and start + (result[-1] or 0) <= whole
-        ensure(fits, f"{length} elements from index {start} do not lie within a dimension of {whole}")
-    return tuple(result)
+    shape = (None,) * len(size.ints()) if x.known_shape is None else x.shape
+    starts = begin.ints_of_length(len(shape))
+    lengths = size.ints_of_length(len(shape))
+    ensure(len(starts) == len(lengths) == len(shape), "begin and size need one entry for each axis")
+    return tuple(map(_slice_length, shape, starts, lengths))
 
 
 @operator(Opcode.SLICE, "TI", infer=_slice_shape, values="moved")
@@ -94,7 +130,10 @@ def slice_of(x: Array, begin: Array, size: Array) -> Array:
 
 
 def _update_shape(x: Spec, update: Spec, start: Spec) -> Shape:
-    ensure(update.rank == x.rank == len(start.ints()), "the update and the start need the input's rank")
+    if update.known_shape is None:
+        return x.shape
+    starts = start.ints_of_length(x.rank)
+    ensure(update.rank == x.rank == len(starts), "the update and the start need the input's rank")
     pairs = zip(update.shape, x.shape, strict=True)
     ensure(all(a is None or b is None or a <= b for a, b in pairs), "the update is larger than the input")
     return x.shape
@@ -110,7 +149,7 @@ def dynamic_update_slice(x: Array, update: Array, start: Array) -> Array:
 
 
 def _reverse_shape(x: Spec, axes: Spec) -> Shape:
-    for axis in axes.ints():
+    for axis in axes.ints_of_length(0):
         if axis is not None:
             axis_in(axis, x.rank)
     return x.shape
