@@ -21,7 +21,9 @@ def about(subject: object, *, only_system_errors: bool = False) -> Iterator[None
     except CircleError as error:
         if only_system_errors or str(error).startswith(f"{subject}:"):
             raise
-        raise CircleError(f"{subject}: {error}") from None
+        # The same error goes on, so that a caller can still tell its class.
+        error.args = (f"{subject}: {error}",)
+        raise
     except OSError as error:
         raise CircleError(f"{subject}: {error.strerror or error}") from None
 
