@@ -1,44 +1,52 @@
 """Running a model on the two real runtimes."""
 
-import copy
 import importlib.util
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import pytest
-from onert_session import RefusedError, Session
 
-import circle
+from circle.files.exporter import write_model
+from circle.runtime.runners import CrashedError, RefusedError, open_runner
 
 needs_onert = pytest.mark.skipif(not importlib.util.find_spec("onert"), reason="onert has no wheel for this platform")
 
 
 def on_onert(model, inputs, expected):
-    """MATCH, WRONG or REFUSED."""
-    with tempfile.TemporaryDirectory() as folder:
-        circle.save(model, Path(folder, "model.circle"))
-        try:
-            session = Session(Path(folder, "model.circle"), inputs, expected)
-            actual = session.run()
-        except RefusedError:
-            return "REFUSED"
-        session.close()
-    agrees = all(np.allclose(a, e, rtol=0, atol=1e-3) for a, e in zip(actual, expected, strict=True))
+    """MATCH, WRONG, REFUSED or CRASHED."""
+    try:
+        with open_runner(model, "onert") as runner:
+            actual = runner.run(inputs)
+    except RefusedError:
+        return "REFUSED"
+    except CrashedError:
+        return "CRASHED"
+    agrees = all(_is_close(got, wanted) for got, wanted in zip(actual, expected, strict=True))
     return "MATCH" if agrees else "WRONG"
 
 
+def _is_close(got, wanted):
+    return got.size == wanted.size and np.allclose(got.reshape(wanted.shape), wanted, rtol=0, atol=1e-3)
+
+
 def litert(model, *, reference=True):
-    """A LiteRT interpreter for a model of TFLite's operators, whose file differs only in its header."""
+    """A LiteRT interpreter for a model of TFLite's operators, just as it is."""
+    with tempfile.TemporaryDirectory() as folder:
+        return open_litert(as_tflite(model, Path(folder)), reference=reference)
+
+
+def as_tflite(model, folder):
+    """The model's bytes in TFLite's format. Unlike `circle.save`, this decomposes nothing."""
+    write_model(model, folder / "litert.tflite", "tflite")
+    return (folder / "litert.tflite").read_bytes()
+
+
+def open_litert(data, *, reference=True, **options):
     from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-    model = copy.copy(model)
-    model.version = 3
-    with tempfile.TemporaryDirectory() as folder:
-        circle.save(model, Path(folder, "model"))
-        data = Path(folder, "model").read_bytes()
     kernels = OpResolverType.BUILTIN_REF if reference else OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
-    return Interpreter(model_content=data[:4] + b"TFL3" + data[8:], experimental_op_resolver_type=kernels)
+    return Interpreter(model_content=data, experimental_op_resolver_type=kernels, **options)
 
 
 def invoke(interpreter, inputs):
@@ -51,5 +59,6 @@ def invoke(interpreter, inputs):
     return [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
 
 
-def on_litert(model, inputs, **options):
-    return invoke(litert(model, **options), inputs)
+def on_litert(model, inputs, *, reference=True):
+    with open_runner(model, "litert-reference" if reference else "litert-builtin") as runner:
+        return runner.run(inputs)

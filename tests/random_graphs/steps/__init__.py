@@ -1,0 +1,1 @@
+"""The steps by family. Every file here is loaded."""
