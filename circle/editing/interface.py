@@ -1,0 +1,184 @@
+"""Changing which tensors a model gives, and what they are called. Signatures follow.
+
+Each function changes the model in place, and leaves it as it was on an error. A name counts in every entry point
+that has it, or only in `signature`.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from circle.analysis.effects import state_of
+from circle.analysis.shapes import ModelShapes
+from circle.analysis.structure import require_sound
+from circle.ir import Graph, Model, Signature, Tensor
+from circle.ir.metadata import drop_positional_metadata
+from circle.support.errors import CircleError, suggestion
+
+Ports = list[tuple[str, Tensor]]
+
+
+def add_outputs(model: Model, names: str | Iterable[str], *, signature: str | None = None) -> None:
+    """Make these tensors outputs too, after the present ones."""
+    additions = _tensors_by_graph(model, _listed(names), signature)
+    outputs = {}
+    for graph, tensors in additions.items():
+        outputs[graph] = [*graph.outputs, *(tensor for tensor in dict.fromkeys(tensors) if not tensor.is_output)]
+    _set_outputs(model, outputs)
+
+
+def change_outputs(model: Model, names: str | Iterable[str], *, signature: str | None = None) -> list[str]:
+    """Make exactly these tensors the outputs, and remove what no longer leads to one. The inputs stay.
+
+    It returns warnings.
+    """
+    wanted = _listed(names)
+    if not wanted:
+        raise CircleError("a model needs at least one output")
+    outputs = _tensors_by_graph(model, wanted, signature)
+    for graph, tensors in outputs.items():
+        if len(tensors) < len(wanted):
+            number = model.graphs.index(graph)
+            raise CircleError(f"subgraph {number} has only some of these tensors; choose a signature that has all")
+        if len(set(tensors)) < len(tensors):
+            raise CircleError("a tensor is named twice among the outputs")
+    _set_outputs(model, outputs)
+    removed = sum(_remove_unneeded(model, graph) for graph in outputs)
+    return drop_positional_metadata(model) if removed else []
+
+
+def rename(model: Model, names: Mapping[str, str], *, signature: str | None = None) -> None:
+    """Give tensors new names, by their old ones or by a signature's. All change at once, so two can swap."""
+    require_sound(model)
+    graphs = _chosen_graphs(model, signature)
+    new_names: dict[Tensor, str] = {}
+    for old, new in names.items():
+        if not new:
+            raise CircleError(f"the new name for '{old}' is empty")
+        for tensor in _require_found(model, graphs, old).values():
+            if new_names.setdefault(tensor, new) != new:
+                raise CircleError(f"'{tensor.name}' is to be called both '{new_names[tensor]}' and '{new}'")
+    for graph in graphs:
+        _require_free([(tensor.name, tensor) for tensor in graph.tensors], new_names, "another tensor")
+    for each in model.signatures:
+        for ports in (each.inputs, each.outputs):
+            _require_free(ports, new_names, f"another value of signature '{each.key}'")
+    for tensor, name in new_names.items():
+        tensor.name = name
+    for each in model.signatures:
+        each.inputs = _renamed(each.inputs, new_names)
+        each.outputs = _renamed(each.outputs, new_names)
+
+
+def _listed(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else list(names)
+
+
+def _chosen_graphs(model: Model, signature: str | None) -> list[Graph]:
+    entries = model.entry_points() if signature is None else [model.entry_point(signature)]
+    return sorted({entry.graph for entry in entries}, key=model.graphs.index)
+
+
+def _signatures_of(model: Model, graph: Graph) -> list[Signature]:
+    return [signature for signature in model.signatures if signature.graph is graph]
+
+
+def _tensors_by_graph(model: Model, names: Sequence[str], signature: str | None) -> dict[Graph, list[Tensor]]:
+    require_sound(model)
+    graphs = _chosen_graphs(model, signature)
+    found: dict[Graph, list[Tensor]] = {}
+    for name in names:
+        for graph, tensor in _require_found(model, graphs, name, outputs_first=True).items():
+            if not (tensor.producer or tensor.is_input or tensor.is_constant):
+                raise CircleError(f"'{name}' cannot be an output: nothing computes it")
+            found.setdefault(graph, []).append(tensor)
+    return found
+
+
+def _require_found(
+    model: Model, graphs: Sequence[Graph], name: str, *, outputs_first: bool = False
+) -> dict[Graph, Tensor]:
+    """The tensor that a name means in each graph that has one. A number such as `%12` is of the first graph."""
+    found = {}
+    for graph in graphs:
+        matches = _matches(model, graph, name, outputs_first)
+        if len(matches) > 1:
+            number = graph.tensors.index(matches[0])
+            raise CircleError(f"{len(matches)} tensors go by '{name}'; use circle-dump's number, such as %{number}")
+        if matches:
+            found[graph] = matches[0]
+    if found:
+        return found
+    if re.fullmatch(r"%[0-9]{1,9}", name) and int(name[1:]) < len(graphs[0].tensors):
+        return {graphs[0]: graphs[0].tensors[int(name[1:])]}
+    known = [tensor.name for graph in graphs for tensor in graph.tensors]
+    raise CircleError(f"there is no tensor '{name}'{suggestion(name, known)}")
+
+
+def _matches(model: Model, graph: Graph, name: str, outputs_first: bool) -> list[Tensor]:
+    if named := [tensor for tensor in graph.tensors if tensor.name == name]:
+        return named
+    signatures = _signatures_of(model, graph)
+    inputs = [tensor for each in signatures for port, tensor in each.inputs if port == name]
+    outputs = [tensor for each in signatures for port, tensor in each.outputs if port == name]
+    # A cache has one name on its way in and on its way out.
+    return list(dict.fromkeys(outputs if outputs and outputs_first else inputs + outputs))
+
+
+def _set_outputs(model: Model, outputs: Mapping[Graph, Sequence[Tensor]]) -> None:
+    for index in model.called_by(model.all_operators()):
+        if model.graphs[index] in outputs:
+            raise CircleError(f"the outputs of subgraph {index} cannot change, since an operator calls it")
+    shapes = ModelShapes(model)
+    for graph, tensors in outputs.items():
+        for tensor in tensors:
+            # Callers size their buffers by an output's stored shape, and an intermediate's may be a placeholder.
+            proved = shapes.get(tensor)
+            if tensor.producer and not tensor.is_output and proved is not None:
+                tensor.shape = proved
+        graph.set_interface(graph.inputs, tensors)
+        for signature in _signatures_of(model, graph):
+            signature.outputs = _ports_for(tensors, signature.outputs)
+
+
+def _ports_for(tensors: Sequence[Tensor], old: Ports) -> Ports:
+    """The ports that these tensors had, and for the others new ones under their own names."""
+    ports = [(name, tensor) for name, tensor in old if tensor in tensors]
+    for tensor in tensors:
+        if any(tensor is known for _, known in ports):
+            continue
+        name = tensor.name or "output"
+        while any(name == taken for taken, _ in ports):
+            name += "_"
+        ports.append((name, tensor))
+    return ports
+
+
+def _remove_unneeded(model: Model, graph: Graph) -> int:
+    """Remove the operators and tensors that no output and no state depends on, and count them."""
+    before = len(graph.operators) + len(graph.tensors)
+    for op in reversed(graph.running_order()):
+        is_read = any(tensor.consumers or tensor.is_output for tensor in op.outputs)
+        if op.outputs and not is_read and not state_of(model, op):
+            graph.remove_operator(op)
+    used = {*graph.inputs, *graph.outputs}
+    for op in graph.operators:
+        used.update(op.operands, op.outputs, op.intermediates)
+    used.update([parameter for tensor in used for parameter in tensor.block_parameters if parameter])
+    for tensor in graph.tensors:
+        if tensor not in used:
+            graph.remove_tensor(tensor)
+    return before - len(graph.operators) - len(graph.tensors)
+
+
+def _renamed(ports: Ports, new_names: Mapping[Tensor, str]) -> Ports:
+    return list(dict.fromkeys((new_names.get(tensor, name), tensor) for name, tensor in ports))
+
+
+def _require_free(ports: Ports, new_names: Mapping[Tensor, str], holder: str) -> None:
+    owners: dict[str, Tensor] = {}
+    for name, tensor in _renamed(ports, new_names):
+        owner = owners.setdefault(name, tensor)
+        if owner is not tensor and (owner in new_names or tensor in new_names):
+            raise CircleError(f"the name '{name}' is taken by {holder}")
