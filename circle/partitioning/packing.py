@@ -1,0 +1,135 @@
+"""Writing an nnpackage: the folder that onert loads, with its models and `metadata/MANIFEST`."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from circle.analysis.structure import require_sound
+from circle.files.atomic import FileSet
+from circle.files.exporter import FLATBUFFER_BYTES, file_pieces
+from circle.files.importer import load
+from circle.files.streaming import Progress, write_pieces
+from circle.ir import Model, copy_model
+from circle.partitioning.connections import read_connections
+from circle.partitioning.joining import load_parts
+from circle.partitioning.partitioner import Partition
+from circle.partitioning.wiring import Wiring, wire
+from circle.support.errors import CircleError, StrPath, about
+from circle.support.text import read_text
+
+_MANIFEST = os.path.join("metadata", "MANIFEST")
+
+
+class _Contents(NamedTuple):
+    # By their file names in the package, in running order.
+    models: dict[str, Model]
+    wiring: Wiring | None = None
+    # The files that they came from, which must survive.
+    sources: Sequence[Path] = ()
+
+
+def pack(source: Model | Partition | StrPath, folder: StrPath, *, progress: Progress | None = None) -> list[str]:
+    """Write a model, a partition, or the file or `.conn.json` of one, as a package. It returns the models' paths.
+
+    A package that is there already is replaced. On an error, it stays whole.
+    """
+    contents = _contents_of(source)
+    with about(folder):
+        _write(contents, Path(folder), progress)
+    return [os.path.join(folder, name) for name in contents.models]
+
+
+def _contents_of(source: Model | Partition | StrPath) -> _Contents:
+    if isinstance(source, Model):
+        require_sound(source)
+        return _Contents({"model.circle": source})
+    if isinstance(source, Partition):
+        parts = [copy_model(part.model) for part in source.parts]
+        names = [f"model.{number:05}_{part.backend}.circle" for number, part in enumerate(source.parts, start=1)]
+        return _wired(names, parts, source.inputs, source.outputs)
+    path = Path(source)
+    if path.suffix == ".json":
+        return _connected_parts(path)
+    model = load(path)
+    with about(path):
+        require_sound(model)
+    return _Contents({_file_name(path.name): model}, sources=[path])
+
+
+def _connected_parts(path: Path) -> _Contents:
+    load_parts(path)  # It checks that the parts fit together.
+    connections = read_connections(path)
+    files = [path.with_name(port.file) for port in connections.parts]
+    names = [_file_name(file.name) for file in files]
+    with about(path):
+        contents = _wired(names, [load(file) for file in files], connections.source.inputs, connections.source.outputs)
+    return contents._replace(sources=files)
+
+
+def _file_name(source: str) -> str:
+    """onert tells a file's format by its name, and the manifest holds only text."""
+    stem = os.path.splitext(source)[0]
+    return f"{stem if stem.isprintable() else 'model'}.circle"
+
+
+def _wired(names: Sequence[str], parts: Sequence[Model], inputs: Sequence[str], outputs: Sequence[str]) -> _Contents:
+    if not parts or len(set(names)) < len(parts):
+        raise CircleError("a package needs one or more parts, each with a name of its own")
+    wiring = wire(parts, inputs, outputs)
+    return _Contents({names[index]: parts[index] for index in wiring.order}, wiring)
+
+
+def _manifest(contents: _Contents) -> str:
+    manifest: dict[str, object] = {
+        "major-version": "1",
+        "minor-version": "3",
+        "patch-version": "0",
+        "configs": [],
+        "models": list(contents.models),
+        "model-types": ["circle"] * len(contents.models),
+    }
+    if contents.wiring:
+        manifest["pkg-inputs"] = contents.wiring.inputs
+        manifest["pkg-outputs"] = contents.wiring.outputs
+        manifest["model-connect"] = [{"from": start, "to": ends} for start, ends in contents.wiring.edges.items()]
+    return json.dumps(manifest, indent=2) + "\n"
+
+
+def _write(contents: _Contents, folder: Path, progress: Progress | None) -> None:
+    sources = {os.path.realpath(path) for path in contents.sources}
+    for name, model in contents.models.items():
+        if os.path.realpath(folder / name) in sources:
+            raise CircleError(f"'{name}' is an input, which would be lost; name another folder")
+        if model.weight_bytes() >= FLATBUFFER_BYTES:
+            raise CircleError(f"onert cannot load '{name}', which has over 2 GiB of weights; quantize or partition it")
+    with FileSet(folder) as files:
+        for name in _earlier_models(folder):
+            if os.path.realpath(folder / name) not in sources:
+                files.supersede(name)
+        for number, (name, model) in enumerate(contents.models.items(), start=1):
+            # onert crashes on weights that lie after the flatbuffer.
+            pieces = file_pieces(dataclasses.replace(model, external_buffers=False))
+            with files.open(name) as output:
+                write_pieces(pieces, output)
+            if progress:
+                progress(number, len(contents.models))
+        with files.open(_MANIFEST) as output:
+            output.write(_manifest(contents).encode())
+        (folder / _MANIFEST).parent.mkdir(exist_ok=True)
+
+
+def _earlier_models(folder: Path) -> list[str]:
+    """The model files that the package in this folder lists, if there is one."""
+    names = None
+    with suppress(CircleError, ValueError, RecursionError, AttributeError):
+        names = json.loads(read_text(folder / _MANIFEST)).get("models")
+    if not isinstance(names, list):
+        return []
+    beside = set(os.listdir(folder))
+    return [name for name in map(str, names) if name in beside and name.endswith((".circle", ".tflite"))]

@@ -1,0 +1,108 @@
+"""The ports and edges that connect a partition's parts inside an nnpackage.
+
+Parts connect by name, and any number may read one value. onert is stricter: a package's input goes to one model, and
+a package's output feeds nothing else. So where a value has both duties, a part gives a copy of it:
+
+    x ──> part 0 ──> y (output)          x ──> part 0 ──> copy of y (output)
+    │       └──y──> part 1        =>             ├──────y──────> part 1
+    └─────────────> part 1                       └──copy of x──> part 1
+"""
+
+from __future__ import annotations
+
+import graphlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from circle.builder import make_constant, make_operator
+from circle.ir import Graph, Model, Tensor
+from circle.ir.graph import signature_of
+from circle.ir.opcodes import Opcode
+from circle.schema import TensorType
+from circle.support.errors import CircleError
+
+
+class Wiring(NamedTuple):
+    """Ports are written `model:subgraph:index`. `order` lists the given parts so that every edge goes forward."""
+
+    order: list[int]
+    inputs: list[str]
+    outputs: list[str]
+    edges: dict[str, list[str]]
+
+
+class _End(NamedTuple):
+    """A tensor of the model with this number in the package."""
+
+    model: int
+    tensor: Tensor
+
+
+def wire(parts: Sequence[Model], inputs: Sequence[str], outputs: Sequence[str]) -> Wiring:
+    """Connect parts that take and give the whole model's `inputs` and `outputs`. This changes their outputs."""
+    order = _running_order([part.graph for part in parts])
+    graphs = [parts[index].graph for index in order]
+    readers: dict[str, list[_End]] = {}
+    sources: dict[str, _End] = {}
+    for number, graph in enumerate(graphs):
+        for tensor in graph.inputs:
+            readers.setdefault(tensor.name, []).append(_End(number, tensor))
+        sources |= {tensor.name: _End(number, tensor) for tensor in graph.outputs if not tensor.is_input}
+    input_ports = []
+    for name in inputs:
+        if not readers.get(name):
+            raise CircleError(f"no part takes the input '{name}', and each input of a package must go to one")
+        sources[name] = readers[name].pop(0)
+        input_ports.append(_input_port(graphs, sources[name]))
+    # An output that nothing asks for would have no buffer, so the lists are made anew.
+    for graph in graphs:
+        graph.set_interface(graph.inputs, [])
+    output_ports = [_new_output_port(graphs, _source(sources, name)) for name in outputs]
+    edges = {
+        _new_output_port(graphs, _source(sources, name)): [_input_port(graphs, end) for end in ends]
+        for name, ends in readers.items()
+        if ends
+    }
+    return Wiring(order, input_ports, output_ports, edges)
+
+
+def _running_order(graphs: Sequence[Graph]) -> list[int]:
+    givers = {t.name: index for index, graph in enumerate(graphs) for t in graph.outputs if not t.is_input}
+    needs = {index: {givers[t.name] for t in graph.inputs if t.name in givers} for index, graph in enumerate(graphs)}
+    if all(needed < index for index in needs for needed in needs[index]):
+        return list(needs)
+    try:
+        return list(graphlib.TopologicalSorter(needs).static_order())
+    except graphlib.CycleError:
+        raise CircleError("the parts read each other's outputs in a circle") from None
+
+
+def _source(sources: dict[str, _End], name: str) -> _End:
+    if name not in sources:
+        raise CircleError(f"no part gives '{name}'")
+    return sources[name]
+
+
+def _input_port(graphs: Sequence[Graph], end: _End) -> str:
+    return f"{end.model}:0:{graphs[end.model].inputs.index(end.tensor)}"
+
+
+def _new_output_port(graphs: Sequence[Graph], end: _End) -> str:
+    graph = graphs[end.model]
+    is_free = end.tensor.producer is not None and not end.tensor.is_output
+    tensor = end.tensor if is_free else _copy(graph, end.tensor)
+    graph.set_interface(graph.inputs, [*graph.outputs, tensor])
+    return f"{end.model}:0:{len(graph.outputs) - 1}"
+
+
+def _copy(graph: Graph, tensor: Tensor) -> Tensor:
+    """A RESHAPE to the same shape, which takes every type."""
+    name = f"{tensor.name}/copy_{len(graph.outputs)}"
+    if None in tensor.shape:
+        shape = Tensor(f"{name}/shape", TensorType.INT32, (len(tensor.shape),))
+        graph.add_operator(make_operator(Opcode.SHAPE, [tensor], [shape], {"out_type": TensorType.INT32}))
+    else:
+        shape = make_constant(f"{name}/shape", signature_of(tensor.shape), TensorType.INT32)
+    copy = tensor.copy(name=name, buffer=None)
+    graph.add_operator(make_operator(Opcode.RESHAPE, [tensor, shape], [copy], {}))
+    return copy
