@@ -123,7 +123,8 @@ def described(model):
         if isinstance(value, tuple | list):
             return [*map(plain, value)]
         if isinstance(value, Buffer):
-            return bytes(value.data), sharers.setdefault(value, len(sharers))
+            # An empty constant is given an empty buffer, which is as good as none.
+            return (bytes(value.data), sharers.setdefault(value, len(sharers))) if value else None
         if isinstance(value, Graph):
             return model.graphs.index(value)
         return numbers[value] if isinstance(value, Tensor) else value

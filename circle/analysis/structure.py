@@ -28,7 +28,8 @@ def structure_findings(model: Model) -> Iterator[Finding]:
 
 
 def _missing_bytes(tensor: Tensor) -> str | None:
-    needed, size = dtypes.byte_size(tensor.dtype, tensor.shape), len(tensor.buffer or ())
+    needed = dtypes.byte_size(tensor.dtype, tensor.shape)
+    size = len(tensor.buffer or ())
     if None in tensor.shape:
         return f"a constant cannot have the shape {shape_text(tensor.shape)}"
     if needed is not None and size < needed and not tensor.sparsity and not tensor.compression_type:
@@ -42,9 +43,8 @@ def _edges(graph: Graph, number: int) -> Iterator[Finding]:
         for tensor in op.outputs:
             if tensor in written or tensor.is_input:
                 other = "an input of the graph" if tensor.is_input else "written by another operator"
-                yield Finding(
-                    "error", "producer", place_of(number, index, op), f"its output '{tensor.name}' is also {other}"
-                )
+                message = f"its output '{tensor.name}' is also {other}"
+                yield Finding("error", "producer", place_of(number, index, op), message)
             written.add(tensor)
     try:
         graph.running_order()
@@ -67,6 +67,10 @@ def _calls(model: Model) -> Iterator[Finding]:
                 yield Finding("error", "index", place_of(number, index, op), fault)
             else:
                 callees[number].update(op.subgraphs)
+    yield from _nesting(callees)
+
+
+def _nesting(callees: list[set[int]]) -> Iterator[Finding]:
     # Peel off the graphs that call nothing further: what is left calls itself, or nests too deep.
     remaining = set(range(len(callees)))
     for _ in range(limits.CALL_DEPTH + 1):
@@ -75,9 +79,8 @@ def _calls(model: Model) -> Iterator[Finding]:
         if not leaves or not remaining:
             break
     if remaining and leaves:
-        yield Finding(
-            "error", "call-depth", "model", f"subgraph calls nest deeper than the limit of {limits.CALL_DEPTH}"
-        )
+        message = f"subgraph calls nest deeper than the limit of {limits.CALL_DEPTH}"
+        yield Finding("error", "call-depth", "model", message)
     elif remaining:
         number = min(remaining)
         for _ in remaining:  # Walk far enough to be on the loop, not just before it.

@@ -1,4 +1,4 @@
-"""Writing files so that a failure at any point leaves the old ones whole."""
+"""Writing a file so that a failure at any point leaves the old one whole."""
 
 from __future__ import annotations
 
@@ -7,15 +7,15 @@ import io
 import os
 import stat
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import BinaryIO
 
-from circle.support.errors import CircleError, StrPath, about
+from circle.files.fileset import FileSet as FileSet
+from circle.support.errors import StrPath, about
 from circle.support.text import name_bytes
 
-
-def _hidden_name(folder: str) -> str:
-    return os.path.join(folder, f".circle-{os.urandom(6).hex()}.tmp")
+_BUFFER_BYTES = 1 << 18
+_MOST_LINKS = 40
 
 
 def _open_nameless(folder: str) -> int | None:
@@ -42,24 +42,57 @@ def _status(path: StrPath) -> os.stat_result | None:
         return None
 
 
-@contextmanager
-def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` when the block ends without an error."""
+def _own_descriptor(path: StrPath) -> int | None:
+    """The open file of this process that a name such as `/dev/stdout` or `/dev/fd/3` stands for."""
+    descriptors = os.path.realpath("/dev/fd")
+    link = os.fspath(path)
+    for _ in range(_MOST_LINKS):
+        folder, name = os.path.split(link)
+        if name.isascii() and name.isdigit() and os.path.realpath(folder) == descriptors:
+            return int(name)
+        if not os.path.islink(link):
+            break
+        link = os.path.join(folder, os.readlink(link))
+    return None
+
+
+class _Stream(io.FileIO):
+    """A file that is only written onward. It may hold earlier output, which a seek would lead into."""
+
+    def seekable(self) -> bool:
+        return False
+
+    def tell(self) -> int:
+        raise io.UnsupportedOperation("a stream has no position")
+
+
+def atomic_write(path: StrPath) -> AbstractContextManager[BinaryIO]:
+    """A file that takes the place of `path` when the block ends without an error.
+
+    A pipe, a device and the process's own output are written to, and not replaced.
+    """
     old = _status(path)
+    descriptor = _own_descriptor(path) if old else None
+    if descriptor is not None:
+        return io.BufferedWriter(_Stream(os.dup(descriptor), "w"))
     if old and not stat.S_ISREG(old.st_mode):
-        with io.BufferedWriter(io.FileIO(path, "w")) as stream:  # A pipe or a device must not be replaced.
-            yield stream
-        return
+        return io.BufferedWriter(_Stream(path, "w"))
     if old and not os.access(path, os.W_OK):
         raise PermissionError(errno.EACCES, "the file is read-only")
+    return _replacement(path, old)
+
+
+@contextmanager
+def _replacement(path: StrPath, old: os.stat_result | None) -> Iterator[BinaryIO]:
     target = os.path.realpath(path)
     folder = os.path.dirname(target)
     if not os.path.isdir(folder) or os.fspath(path).endswith(os.sep):
         raise FileNotFoundError(errno.ENOENT, f"there is no folder '{os.path.dirname(path)}'")
-    temporary, nameless = _hidden_name(folder), _open_nameless(folder)
+    temporary = os.path.join(folder, f".circle-{os.urandom(6).hex()}.tmp")
+    nameless = _open_nameless(folder)
     try:
         raw = io.FileIO(temporary, "x") if nameless is None else io.FileIO(nameless, "w")
-        with io.BufferedWriter(raw, 1 << 18) as output:
+        with io.BufferedWriter(raw, _BUFFER_BYTES) as output:
             yield output
             output.flush()
             if old:
@@ -78,64 +111,3 @@ def atomic_write(path: StrPath) -> Iterator[BinaryIO]:
 def write_text(path: StrPath, text: str) -> None:
     with about(path), atomic_write(path) as output:
         output.write(name_bytes(text))
-
-
-class FileSet:
-    """Files in one folder that appear together, or not at all."""
-
-    def __init__(self, folder: StrPath) -> None:
-        self._folder = os.fspath(folder)
-        self._staging = _hidden_name(self._folder)
-        self._names: list[str] = []
-        self._outdated: list[str] = []
-        self._made_folder = not os.path.isdir(self._folder)
-
-    def __enter__(self) -> FileSet:
-        os.makedirs(self._staging)
-        return self
-
-    @contextmanager
-    def open(self, name: str) -> Iterator[BinaryIO]:
-        target = os.path.join(self._folder, name)
-        if os.path.isdir(target):
-            raise CircleError(f"'{name}' is a folder")
-        with io.BufferedWriter(io.FileIO(self._staged("new", len(self._names)), "x"), 1 << 18) as output:
-            yield output
-            output.flush()
-            if os.path.exists(target):
-                os.fsync(output.fileno())
-        self._names.append(name)
-
-    def supersede(self, name: str) -> None:
-        """Remove an old file when the new ones appear."""
-        self._outdated.append(name)
-
-    def _staged(self, age: str, number: int) -> str:
-        return os.path.join(self._staging, f"{age}-{number}")
-
-    def _commit(self) -> None:
-        targets = [os.path.join(self._folder, name) for name in dict.fromkeys(self._names + self._outdated)]
-        old = [path for path in targets if os.path.islink(path) or os.path.isfile(path)]
-        planned = [(path, self._staged("old", number)) for number, path in enumerate(old)]
-        planned += [(self._staged("new", number), targets[number]) for number in range(len(self._names))]
-        moves = []
-        try:
-            for move in planned:
-                moves.append(move)
-                os.replace(*move)
-        except BaseException:
-            for source, destination in reversed(moves):
-                if not os.path.lexists(source):
-                    os.replace(destination, source)
-            raise
-
-    def __exit__(self, failure: object, *_: object) -> None:
-        try:
-            if failure is None:
-                self._commit()
-        finally:
-            for name in os.listdir(self._staging):
-                os.unlink(os.path.join(self._staging, name))
-            os.rmdir(self._staging)
-            if self._made_folder and not os.listdir(self._folder):
-                os.rmdir(self._folder)

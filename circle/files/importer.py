@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import io
 from collections.abc import Sequence
 from typing import TypeVar
 
 from circle import schema
+from circle.files.attachment import find_attachment
 from circle.files.formats import TFLITE
 from circle.files.identify import dialect_of
 from circle.files.reader import Reader
+from circle.files.versions import understated_versions
 from circle.ir import FileLayout, Graph, Metadata, Model, Operator, Signature, Tensor, shape_from_stored
 from circle.ir.buffer import Buffer, MappedFile
 from circle.ir.findings import Finding, place_of
@@ -29,6 +30,7 @@ _RENUMBERED_OPTIONS: dict[tuple[Opcode, type], type[Table]] = {
     (Opcode.UNSORTED_SEGMENT_SUM, schema.UnsortedSegmentMinOptions): schema.UnsortedSegmentSumOptions,
     (Opcode.ATAN2, schema.UnsortedSegmentSumOptions): schema.ATan2Options,
 }
+_MISSING_CODE = (Opcode.CUSTOM, schema.OperatorCode(custom_code="<missing>"))
 
 
 def load(path: StrPath) -> Model:
@@ -71,25 +73,27 @@ class _Importer:
         root = self._root
         graphs = [self._graph(record, index) for index, record in enumerate(root.subgraphs or ())]
         model = Model(graphs, description=root.description, version=0 if self._is_tflite else root.version)
-        for index, record in enumerate(root.signature_defs or ()):
-            if signature := self._signature(record, graphs, f"signature {index}"):
-                model.signatures.append(signature)
+        model.signatures = self._signatures(graphs)
         for entry in root.metadata or ():
             buffer = self._buffer_at(entry.buffer, f"metadata '{entry.name}'")
             model.metadata.append(Metadata(entry.name or "", buffer))
-        model.metadata_buffers = [self._buffer_at(i, "metadata") for i in root.metadata_buffer or ()]
-        model.external_buffers = any(record.offset > 1 for record in root.buffers or ())
-        model.attachment = self._attachment()
+        model.metadata_buffers = [self._buffer_at(index, "metadata") for index in root.metadata_buffer or ()]
+        model.external_buffers = any(_lies_outside(record.offset) for record in root.buffers or ())
+        model.attachment = find_attachment(self._file, self._reader.end_of_buffers)
         model.unsupported = self._unsupported(graphs)
-        model.layout = FileLayout(
-            [(buffer, i in self._used_buffers) for i, buffer in enumerate(self._buffers)],
-            [(code, i in self._used_codes) for i, (_, code) in enumerate(self._codes)],
-            [name for name, value in vars(root).items() if value == ()],
-            self._is_tflite,
-            root.external_buffer_groups,
-            root.external_buffers,
-        )
+        model.layout = self._layout(model)
         return model
+
+    def _layout(self, model: Model) -> FileLayout:
+        return FileLayout(
+            buffers=[(buffer, index in self._used_buffers) for index, buffer in enumerate(self._buffers)],
+            operator_codes=[(code, index in self._used_codes) for index, (_, code) in enumerate(self._codes)],
+            empty_vectors=[name for name, value in vars(self._root).items() if value == ()],
+            is_tflite=self._is_tflite,
+            understated_versions=understated_versions(model),
+            external_buffer_groups=self._root.external_buffer_groups,
+            external_buffers=self._root.external_buffers,
+        )
 
     def _unsupported(self, graphs: list[Graph]) -> list[str]:
         found = [f"{part} (from a newer schema)" for part in self._reader.unknown]
@@ -99,22 +103,8 @@ class _Importer:
                 found.append(WEIGHTS_IN_OTHER_FILES)
         return found
 
-    def _attachment(self) -> Buffer | None:
-        size, rest = len(self._file.data), self._reader.end_of_buffers
-        start = max(rest, size - (1 << 16) - 22)
-        if b"PK\x05\x06" not in bytes(self._file.read(start, size - start)):
-            return None
-        import zipfile
-
-        try:
-            with zipfile.ZipFile(io.BytesIO(self._file.view[rest:])) as archive:
-                start = rest + min(entry.header_offset for entry in archive.infolist())
-        except (zipfile.BadZipFile, ValueError, NotImplementedError, OverflowError):
-            return None
-        return Buffer.within(self._file, start, size - start) if rest <= start < size else None
-
     def _buffer(self, record: schema.Buffer) -> Buffer:
-        if record.offset > 1 and not record.data:
+        if _lies_outside(record.offset) and not record.data:
             return self._reader.buffer(record.offset, record.size)
         stored: object = record.data
         return stored if isinstance(stored, Buffer) and stored else Buffer()
@@ -131,20 +121,29 @@ class _Importer:
         buffer = self._item(self._buffers, index, "buffer", place)
         return Buffer() if buffer is None else buffer
 
+    def _tensor_at(self, tensors: list[Tensor], index: int, place: str) -> Tensor:
+        return self._item(tensors, index, "tensor", place) or Tensor(f"<missing {index}>")
+
     def _tensors_at(self, tensors: list[Tensor], indices: Sequence[int] | None, place: str) -> list[Tensor]:
-        return [self._item(tensors, i, "tensor", place) or Tensor(f"<missing {i}>") for i in indices or ()]
+        return [self._tensor_at(tensors, index, place) for index in indices or ()]
+
+    def _link_block_parameters(self, tensors: list[Tensor], place: str) -> None:
+        for tensor in tensors:
+            details = tensor.quantization and tensor.quantization.details
+            if isinstance(details, DETAILS_WITH_TENSORS):
+                own_place = f"{place}, tensor '{tensor.name}'"
+                tensor.block_parameters = tuple(
+                    None if index == -1 else self._item(tensors, index, "tensor", own_place)
+                    for index in (details.scales, details.zero_points)
+                )
 
     def _graph(self, record: schema.SubGraph, number: int) -> Graph:
-        graph, place = Graph(record.name), place_of(number)
+        place = place_of(number)
+        graph = Graph(record.name)
         graph.data_format = record.deprecated_data_format
         graph.debug_metadata_index = record.debug_metadata_index
-        tensors = [graph.add_tensor(self._tensor(t, number, i)) for i, t in enumerate(record.tensors or ())]
-        for tensor in tensors:
-            if tensor.quantization and isinstance(blocks := tensor.quantization.details, DETAILS_WITH_TENSORS):
-                tensor.block_parameters = tuple(
-                    None if i == -1 else self._item(tensors, i, "tensor", f"{place}, tensor '{tensor.name}'")
-                    for i in (blocks.scales, blocks.zero_points)
-                )
+        tensors = [graph.add_tensor(self._tensor(each, number, i)) for i, each in enumerate(record.tensors or ())]
+        self._link_block_parameters(tensors, place)
         graph.set_interface(
             self._tensors_at(tensors, record.inputs, f"{place}, inputs"),
             self._tensors_at(tensors, record.outputs, f"{place}, outputs"),
@@ -176,28 +175,26 @@ class _Importer:
 
     def _operator(self, record: schema.Operator, tensors: list[Tensor], place: str) -> Operator:
         self._used_codes.add(record.opcode_index)
-        missing = Opcode.CUSTOM, _MISSING_CODE
-        opcode, code = self._item(self._codes, record.opcode_index, "opcode", place) or missing
+        opcode, code = self._item(self._codes, record.opcode_index, "opcode", place) or _MISSING_CODE
         count = len(tensors)
 
         def checked(index: int) -> Tensor:
-            return self._tensors_at(tensors, [index], f"{place} ({opcode.name})")[0]
+            return self._tensor_at(tensors, index, f"{place} ({opcode.name})")
 
-        inputs = [tensors[i] if 0 <= i < count else None if i == -1 else checked(i) for i in record.inputs or ()]
+        def optional(index: int) -> Tensor | None:
+            return None if index == -1 else checked(index)
+
+        # Nearly every index is in range, and then needs no call.
+        inputs = [tensors[i] if 0 <= i < count else optional(i) for i in record.inputs or ()]
         outputs = [tensors[i] if 0 <= i < count else checked(i) for i in record.outputs or ()]
-        options = record.builtin_options or record.builtin_options_2
-        if record.builtin_options and record.builtin_options_2:
-            self._reader.unknown["an operator with two option tables"] = None
-        if renumbered := _RENUMBERED_OPTIONS.get((opcode, type(options))):
-            options = renumbered()
         large = None
-        if record.large_custom_options_offset > 1:
+        if _lies_outside(record.large_custom_options_offset):
             large = self._reader.buffer(record.large_custom_options_offset, record.large_custom_options_size)
         return Operator(
             opcode,
             tuple(inputs),
             tuple(outputs),
-            options,
+            self._options(record, opcode),
             code.version,
             code.custom_code,
             record.custom_options,
@@ -209,18 +206,32 @@ class _Importer:
             vars(record).get("builtin_options_type", 0),
         )
 
-    def _signature(self, record: schema.SignatureDef, graphs: list[Graph], place: str) -> Signature | None:
-        graph = self._item(graphs, record.subgraph_index, "subgraph", place)
-        if graph is None:
-            return None
-        tensors = graph.tensors
+    def _options(self, record: schema.Operator, opcode: Opcode) -> Table | None:
+        if record.builtin_options and record.builtin_options_2:
+            self._reader.unknown["an operator with two option tables"] = None
+        options = record.builtin_options or record.builtin_options_2
+        renumbered = _RENUMBERED_OPTIONS.get((opcode, type(options)))
+        return renumbered() if renumbered else options
 
-        def resolve(entries: Sequence[schema.TensorMap]) -> list[tuple[str, Tensor]]:
-            found = self._tensors_at(tensors, [entry.tensor_index for entry in entries], place)
-            return [(entry.name or "", tensor) for entry, tensor in zip(entries, found, strict=True)]
+    def _signatures(self, graphs: list[Graph]) -> list[Signature]:
+        signatures = []
+        tensors_of = {graph: graph.tensors for graph in graphs}
+        for index, record in enumerate(self._root.signature_defs or ()):
+            place = f"signature {index}"
+            graph = self._item(graphs, record.subgraph_index, "subgraph", place)
+            if graph is None:
+                continue
+            inputs = self._named_tensors(tensors_of[graph], record.inputs, place)
+            outputs = self._named_tensors(tensors_of[graph], record.outputs, place)
+            signatures.append(Signature(record.signature_key, graph, inputs, outputs, record.deprecated_tag))
+        return signatures
 
-        inputs, outputs = resolve(record.inputs or ()), resolve(record.outputs or ())
-        return Signature(record.signature_key, graph, inputs, outputs, record.deprecated_tag)
+    def _named_tensors(
+        self, tensors: list[Tensor], entries: Sequence[schema.TensorMap] | None, place: str
+    ) -> list[tuple[str, Tensor]]:
+        return [(entry.name or "", self._tensor_at(tensors, entry.tensor_index, place)) for entry in entries or ()]
 
 
-_MISSING_CODE = schema.OperatorCode(custom_code="<missing>")
+def _lies_outside(offset: int) -> bool:
+    """Whether an offset into the file is in use. Writers put 1 there while they do not know it yet."""
+    return offset > 1

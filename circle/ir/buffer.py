@@ -22,9 +22,10 @@ class MappedFile:
         self.data: bytes | mmap.mmap
         with open(path, "rb") as file:
             status = os.fstat(file.fileno())
-            if not stat.S_ISREG(status.st_mode) or not status.st_size:
-                self.data = file.read() if not stat.S_ISCHR(status.st_mode) else file.read(64)
-            elif status.st_size < _MAPPED_FROM_BYTES:
+            if stat.S_ISCHR(status.st_mode):
+                # A device may never end. This is enough to say that it holds no model.
+                self.data = file.read(64)
+            elif not stat.S_ISREG(status.st_mode) or status.st_size < _MAPPED_FROM_BYTES:
                 # Small files hold no descriptor, so that thousands of parts can be open at once.
                 self.data = file.read()
             else:
@@ -65,7 +66,8 @@ class Buffer:
     @classmethod
     def within(cls, file: MappedFile, offset: int, size: int) -> Buffer:
         buffer = cls(file.view[offset : offset + size])
-        buffer.file, buffer.offset = file, offset
+        buffer.file = file
+        buffer.offset = offset
         return buffer
 
     @property
@@ -108,15 +110,37 @@ class PromisedBuffer(Buffer):
         self._produce = produce
 
     @property
-    def data(self) -> bytes:
-        return b"".join(self.chunks())
+    def data(self) -> memoryview:
+        # Each chunk is copied as it comes: its producer may use the same memory for the next.
+        whole = memoryview(bytearray(self._size))
+        position = 0
+        for chunk in self.chunks():
+            whole[position : position + len(chunk)] = chunk
+            position += len(chunk)
+        return whole.toreadonly()
 
     def __len__(self) -> int:
         return self._size
 
+    def read(self, start: int = 0, size: int | None = None, scratch: memoryview | None = None) -> bytes | memoryview:
+        """Only what is asked for is kept, and nothing after it is produced. To read it all, use `chunks`."""
+        if size is None or start + size >= self._size:
+            size = self._size - start
+        kept = []
+        position = 0
+        for chunk in self.chunks():
+            kept.append(bytes(chunk[max(start - position, 0) : start + size - position]))
+            position += len(chunk)
+            # A read to the end goes on, so that bytes beyond it are noticed.
+            if position >= start + size and start + size < self._size:
+                break
+        return b"".join(kept)
+
     def chunks(self) -> Iterator[bytes | memoryview]:
         produced = 0
-        for chunk in self._produce():
+        for piece in self._produce():
+            # The length of a view counts its elements, which may be wider than a byte.
+            chunk = piece.cast("B") if isinstance(piece, memoryview) and piece.nbytes else bytes(piece)
             produced += len(chunk)
             if produced > self._size:
                 raise CircleError(f"a constant of {self._size:,} bytes was given more than that")

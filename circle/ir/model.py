@@ -54,6 +54,8 @@ class FileLayout:
     operator_codes: Sequence[tuple[schema.OperatorCode, bool]] = ()
     empty_vectors: Sequence[str] = ()
     is_tflite: bool = False
+    # Operator versions that are lower than we would write: the opcode, the file's version, and ours.
+    understated_versions: frozenset[tuple[schema.BuiltinOperator, int, int]] = frozenset()
     # TFLite's lists of the weights that lie in other files.
     external_buffer_groups: tuple[schema.ExternalBufferGroup, ...] | None = None
     external_buffers: tuple[schema.ExternalBuffer, ...] | None = None

@@ -7,18 +7,20 @@ import struct
 from typing import Any
 
 from circle.ir import Operator, Tensor, dtypes
-from circle.schema import TensorType
+from circle.schema import StableHLOCompositeOptions, TensorType
 from circle.support.tables import OpenEnum, Table, UnknownTable
 from circle.support.text import printable, valid_unicode
 
 _SHOWN_ELEMENTS = 8
 _SHOWN_ATTRIBUTE_BYTES = 4096
+_SHOWN_DEPTH = 3
 # At these values, which they nearly always have, the options only lengthen a line of text.
 _RARELY_SET = {
     "asymmetric_quantize_inputs": 0,
     "quantized_bias_type": 0,
     "weights_format": 0,
     "offset": 0,
+    "composite_attributes_format": 0,
     "pot_scale_int16": 1,
 }
 _CODES = {
@@ -38,7 +40,8 @@ _CODES = {
 
 
 def small_values(tensor: Tensor) -> tuple[Any, ...] | None:
-    buffer, code = tensor.buffer, _CODES.get(tensor.dtype)
+    buffer = tensor.buffer
+    code = _CODES.get(tensor.dtype)
     if not buffer or not code or tensor.sparsity or tensor.compression_type:
         return None
     count = len(buffer) // struct.calcsize(code)
@@ -51,38 +54,68 @@ def options_of(op: Operator) -> dict[str, Any]:
     if isinstance(op.options, UnknownTable):
         return {"unknown_table": op.options.tag}
     options = op.options.as_dict() if op.options else {}
+    if isinstance(op.options, StableHLOCompositeOptions) and op.options.composite_attributes:
+        # They stay together, since one may be called `name` or `version`, as the composite's own fields are.
+        attributes = _attributes(op.options.composite_attributes)
+        if attributes is not None:
+            options["composite_attributes"] = attributes
     if op.custom_options:
-        options |= _attributes(op.custom_options)
+        attributes = _attributes(op.custom_options)
+        options |= {"custom_options_bytes": len(op.custom_options)} if attributes is None else attributes
     if op.large_custom_options:
         options["custom_options_bytes"] = len(op.large_custom_options)
     return {name: value for name, value in options.items() if value is not None}
 
 
-def _attributes(data: bytes) -> dict[str, Any]:
-    """A custom operator's attributes, if they are a small, flat flexbuffer map, as most are."""
+def _attributes(data: bytes) -> dict[str, Any] | None:
+    """An operator's attributes, if they are a small flexbuffer map, as most are."""
     from flatbuffers import flexbuffers
 
-    def flat(reference: Any, *, nested: bool = False) -> Any:
-        if reference.IsMap or reference.IsVector or reference.IsTypedVector or reference.IsFixedTypedVector:
-            if nested or reference.IsMap:
-                return "..."
-            items = (
-                reference.AsVector
-                if reference.IsVector
-                else reference.AsTypedVector
-                if reference.IsTypedVector
-                else reference.AsFixedTypedVector
-            )
-            return [flat(items[i], nested=True) for i in range(min(len(items), 4 * _SHOWN_ELEMENTS))]
-        return reference.Value
-
+    if len(data) > _SHOWN_ATTRIBUTE_BYTES:
+        return None
     try:
-        entries = flexbuffers.GetRoot(data).AsMap
-        if max(len(data), len(entries)) <= _SHOWN_ATTRIBUTE_BYTES:
-            return {entries.Keys[i].AsKey: flat(entries.Values[i]) for i in range(len(entries))}
+        root = flexbuffers.GetRoot(data)
+        return _AttributeReader().entries(root.AsMap, depth=0)
     except Exception:  # The bytes are the operator's own business, and that reader raises anything.
-        pass
-    return {"custom_options_bytes": len(data)}
+        return None
+
+
+class _AttributeReader:
+    """Flexbuffer values may point at one another without end, so only so many are read."""
+
+    def __init__(self) -> None:
+        self._values_left = _SHOWN_ATTRIBUTE_BYTES
+
+    def entries(self, entries: Any, depth: int) -> dict[str, Any]:
+        keys = entries.Keys
+        values = entries.Values
+        return {keys[index].AsKey: self._value(values[index], depth) for index in range(len(entries))}
+
+    def _value(self, reference: Any, depth: int) -> Any:
+        self._values_left -= 1
+        if self._values_left < 0:
+            raise ValueError("more values than bytes")
+        items = _items(reference)
+        if items is None:
+            return reference.Value
+        if depth == _SHOWN_DEPTH:
+            return "..."
+        if reference.IsMap:
+            return self.entries(items, depth + 1)
+        return [self._value(items[index], depth + 1) for index in range(min(len(items), 4 * _SHOWN_ELEMENTS))]
+
+
+def _items(reference: Any) -> Any:
+    """A flexbuffer value as a map or a vector; None if it is neither."""
+    if reference.IsMap:
+        return reference.AsMap
+    if reference.IsVector:
+        return reference.AsVector
+    if reference.IsTypedVector:
+        return reference.AsTypedVector
+    if reference.IsFixedTypedVector:
+        return reference.AsFixedTypedVector
+    return None
 
 
 def value_text(value: Any) -> str:
@@ -95,19 +128,23 @@ def value_text(value: Any) -> str:
     if isinstance(value, tuple | list):
         shown = ", ".join(map(value_text, value[: 2 * _SHOWN_ELEMENTS]))
         return f"[{shown}{', ...' if len(value) > 2 * _SHOWN_ELEMENTS else ''}]"
+    if isinstance(value, dict):
+        return f"{{{_pairs_text(value)}}}"
     if isinstance(value, bytes | bytearray):
         return f"<{len(value)} bytes>"
     return f'"{printable(value)}"' if isinstance(value, str) else str(value)
 
 
 def options_text(options: dict[str, Any]) -> str:
-    return " ".join(
-        [
-            f"{printable(name)}={value_text(value)}"
-            for name, value in options.items()
-            if _RARELY_SET.get(name, ...) != value
-        ]
-    )
+    return _pairs_text({name: value for name, value in options.items() if not _is_usual(name, value)})
+
+
+def _is_usual(name: str, value: Any) -> bool:
+    return name in _RARELY_SET and _RARELY_SET[name] == value
+
+
+def _pairs_text(pairs: dict[str, Any]) -> str:
+    return " ".join([f"{printable(name)}={value_text(value)}" for name, value in pairs.items()])
 
 
 def jsonable(value: Any) -> Any:
