@@ -11,7 +11,7 @@ from sketches import single
 from support import LLAMA, MODELS, RECIPES, cli, each_shared, refusal, shell
 
 import circle
-from circle.reports.cost import costs_by_opcode
+from circle.reports.cost import graph_costs
 
 needs_graphviz = pytest.mark.skipif(not shutil.which("dot"), reason="needs Graphviz")
 
@@ -104,7 +104,8 @@ def test_the_cost_of_attention(tmp_path):
 
 
 def test_a_gather_reads_only_its_rows():
-    costs, _ = costs_by_opcode(single("GATHER", (1000, 8), [3, 5])[0])
+    model, _ = single("GATHER", (1000, 8), [3, 5])
+    costs = graph_costs(model)[model.graph].by_kind
     assert costs == {"GATHER": [(0, 2 * 8 * 4 + 2 * 4 + 2 * 8 * 4)]}
 
 

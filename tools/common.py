@@ -21,6 +21,7 @@ from .progress import progress
 
 if TYPE_CHECKING:
     from circle.ir import Model
+    from circle.runtime.runners import ModelSource
 
 _SETTINGS = {
     "help_option_names": ["-h", "--help"],
@@ -40,6 +41,16 @@ inputs_option = click.option(
 )
 tolerance_option = click.option(
     "--tolerance", type=click.FloatRange(0), metavar="T", help="For floats, absolute and relative.  [default: 1e-4]"
+)
+signature_option = click.option("--signature", metavar="KEY", help="Only the entry point with this key.")
+runtime_option = click.option(
+    "--runtime",
+    type=click.Choice(["reference", "onert", "litert"]),
+    default="reference",
+    help="Where the model runs; of two models, the second.  [default: reference]",
+)
+threads_option = click.option(
+    "--threads", type=click.IntRange(1, 1024), metavar="N", help="For onert and LiteRT.  [default: the runtime's own]"
 )
 external_option = click.option(
     "--external-buffers", is_flag=True, help="Put the weights after the flatbuffer, as past 2 GiB."
@@ -70,8 +81,11 @@ def _exit_codes() -> Iterator[None]:
     except KeyboardInterrupt:
         _complain("error: interrupted")
         sys.exit(128 + signal.SIGINT)
-    except (CircleError, MemoryError, OSError) as error:
-        _complain(f"error: {'out of memory: ' if isinstance(error, MemoryError) else ''}{error}")
+    except MemoryError as error:
+        _complain(f"error: out of memory: {error}")
+        sys.exit(1)
+    except (CircleError, OSError) as error:
+        _complain(f"error: {error}")
         sys.exit(1)
 
 
@@ -111,14 +125,38 @@ def warn(text: str) -> None:
     _complain(f"warning: {text}")
 
 
-def load_model_or_parts(path: str) -> Model:
-    """A model, or the parts that a connection file lists."""
+def load_source(path: str, runtime: str = "reference") -> ModelSource:
+    """A model file, an nnpackage's folder, or the parts that a connection file lists."""
+    from circle.runtime.runners import ModelSource, source_of
+
+    if _is_connection_file(path):
+        return ModelSource(circle.load_parts(path))
+    return source_of(path, runtime)
+
+
+def fit_to_runtime(source: ModelSource, runtime: str) -> ModelSource:
+    """For LiteRT, the model as saving it to a `.tflite` would write it, with the same notices."""
+    if runtime != "litert":
+        return source
+    from circle.runtime.runners import ModelSource
+    from circle.saving import fit_to_format
+
+    fitted = fit_to_format(source.model, "tflite", warn)
+    return source if fitted is source.model else ModelSource(fitted)
+
+
+def _is_connection_file(path: str) -> bool:
     head = b""
     if os.path.isfile(path):
         with suppress(OSError), open(path, "rb") as file:
             head = file.read(8)
-    is_connections = head[4:] not in (b"CIR0", b"TFL3") and (path.endswith(".json") or head.lstrip().startswith(b"{"))
-    return circle.load_parts(path) if is_connections else circle.load(path)
+    if head[4:] in (b"CIR0", b"TFL3"):
+        return False
+    return path.endswith(".json") or head.lstrip().startswith(b"{")
+
+
+def load_model_or_parts(path: str) -> Model:
+    return load_source(path).model
 
 
 def default_output(source: str, extension: str) -> str:
@@ -134,4 +172,4 @@ def require_distinct(source: str, output: str) -> None:
 
 def save_model(model: Model, path: str, *, external_buffers: bool = False) -> None:
     model.external_buffers |= external_buffers
-    circle.save(model, path, progress=progress.stage(f"writing {printable(path)}"))
+    circle.save(model, path, progress=progress.stage(f"writing {printable(path)}"), on_warning=warn)

@@ -4,11 +4,13 @@ import click
 
 import circle
 from circle.editing.extraction import tensor_named
+from circle.ir import Model
+from circle.reports.listing import shown_graphs
 from circle.runtime.npz import write_npy
 from circle.support.errors import about
 from circle.support.text import counted, shape_text
 
-from .common import command, require_distinct, save_model, say
+from .common import command, require_distinct, save_model, say, signature_option
 
 
 @command(
@@ -29,6 +31,7 @@ from .common import command, require_distinct, save_model, say
 @click.option("--to", "results", multiple=True, metavar="TENSOR", help="Where the region ends.")
 @click.option("--tensor", metavar="NAME", help="Write this constant as a .npy file instead.")
 @click.option("--layout", metavar="SPEC", help="Pack the constant like this.")
+@signature_option
 def main(
     source: str,
     output: str,
@@ -37,25 +40,35 @@ def main(
     results: tuple[str, ...],
     tensor: str | None,
     layout: str | None,
+    signature: str | None,
 ) -> None:
     """Cut a region out of MODEL as a model that runs, or a constant as an array."""
-    if [operators is not None, bool(sources or results), tensor is not None].count(True) != 1:
-        raise click.UsageError("choose one of --operators, --from and --to, or --tensor")
+    choices = sum([operators is not None, bool(sources or results), tensor is not None])
+    if choices > 1 or (choices == 0 and signature is None):
+        raise click.UsageError("choose one of --operators, --from and --to, or --tensor; or a whole --signature")
     if layout is not None and tensor is None:
         raise click.UsageError("--layout goes with --tensor")
     require_distinct(source, output)
     model = circle.load(source)
     if tensor is not None:
-        with about(source):
-            values = tensor_named(model.graphs, tensor).numpy()
-            values = values if layout is None else circle.layout.pack(values, layout)
-        write_npy(output, values)
-        say(f"wrote {output}: {values.dtype} {shape_text(values.shape)}")
+        _write_constant(model, source, output, tensor, layout, signature)
         return
     with about(source):
-        region = circle.extract(model, operators=operators, sources=sources, results=results)
+        region = circle.extract(model, operators=operators, sources=sources, results=results, signature=signature)
     save_model(region, output)
     say(f"wrote {output}: {counted(len(region.graph.operators), 'operator')}")
     for side, tensors in (("input ", region.graph.inputs), ("output", region.graph.outputs)):
         for each in tensors:
             say(f"  {side} {each.dtype.name} {shape_text(each.shape)} {each.name}")
+
+
+def _write_constant(
+    model: Model, source: str, output: str, name: str, layout: str | None, signature: str | None
+) -> None:
+    with about(source):
+        graphs = list(shown_graphs(model, signature).values())
+        values = tensor_named(graphs, name).numpy()
+        if layout is not None:
+            values = circle.layout.pack(values, layout)
+    write_npy(output, values)
+    say(f"wrote {output}: {values.dtype} {shape_text(values.shape)}")

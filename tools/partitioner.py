@@ -8,7 +8,7 @@ import circle
 from circle.partitioning.assignment import Assignment, split_backends
 from circle.support.errors import about
 
-from .common import command, say, show, warn
+from .common import command, say, show, signature_option, warn
 from .progress import progress
 
 
@@ -49,6 +49,7 @@ def _within(folder: str | None, path: str) -> str:
 @click.option("--part-file", metavar="FILE", help="Rules in ONE's .part format. The options above override it.")
 @click.option("--input-file", metavar="MODEL", help="The same as MODEL.")
 @click.option("--work-path", metavar="FOLDER", help="Where the model and the part file lie.  [default: .]")
+@signature_option
 def main(
     model: str | None,
     assign: dict[str, str],
@@ -58,6 +59,7 @@ def main(
     part_file: str | None,
     input_file: str | None,
     work_path: str | None,
+    signature: str | None,
 ) -> None:
     """Split MODEL between back ends, into parts and the files that connect them."""
     if bool(model) == bool(input_file):
@@ -69,10 +71,11 @@ def main(
     assignment = Assignment.from_part_file(rules) if rules else Assignment()
     assignment.opcodes = {**assignment.opcodes, **assign}
     assignment.default = default or assignment.default
-    assignment.backends = split_backends(backends) if backends else assignment.backends
+    if backends:
+        assignment.backends = split_backends(backends)
     whole = circle.load(source)
     with about(f"{source} with {rules}" if rules else source):
-        result = circle.partition(whole, assignment)
+        result = circle.partition(whole, assignment, signature=signature)
     written = result.save(output or work_path or ".", source, progress=progress.stage("writing the parts"))
     for warning in result.warnings:
         warn(warning)

@@ -4,53 +4,77 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from circle.analysis.shapes import ModelShapes
 from circle.analysis.structure import require_sound
-from circle.ir import Model, Operator, Tensor
+from circle.ir import Graph, Model, Operator, Tensor
 from circle.ir.copying import GraphCopy, copy_graph
 from circle.ir.opcodes import renumber_subgraphs
-
-
-def require_whole(model: Model) -> None:
-    require_sound(model)
-    model.require_supported("cannot cut a model that has")
 
 
 def region_inputs(operators: Sequence[Operator]) -> list[Tensor]:
     """The values that come from outside. Constants and variables go with the operators instead."""
     inside = set(operators)
     read = dict.fromkeys(tensor for op in operators for tensor in op.operands)
-    return [t for t in read if t.is_input or (t.producer and t.producer not in inside)]
+    return [tensor for tensor in read if tensor.is_input or (tensor.producer and tensor.producer not in inside)]
 
 
 def region_outputs(operators: Sequence[Operator]) -> list[Tensor]:
     inside = set(operators)
-    return [t for op in operators for t in op.outputs if t.is_output or not inside.issuperset(t.consumers)]
+    results = [tensor for op in operators for tensor in op.outputs]
+    return [tensor for tensor in results if tensor.is_output or not inside.issuperset(tensor.consumers)]
 
 
-def cut(
-    model: Model,
-    operators: Sequence[Operator],
-    inputs: Sequence[Tensor],
-    outputs: Sequence[Tensor],
-    names: Mapping[Tensor, str],
-) -> Model:
-    """A model of operators from the main graph, with only the weights and subgraphs that they use."""
-    main = GraphCopy(model.graph)
-    for tensor in inputs:
-        main.tensor(tensor)
-    for op in operators:
-        main.operator(op)
-    main.set_interface(inputs, outputs)
-    for tensor in (*inputs, *outputs):
-        main.tensor(tensor).name = names[tensor]
-    called = model.called_by(operators)
-    part = Model([main.graph, *(copy_graph(model.graphs[index]).graph for index in called)])
-    part.description, part.version, part.external_buffers = (model.description, model.version, model.external_buffers)
-    numbers = {index: number for number, index in enumerate(called, start=1)}
-    for graph in part.graphs:
-        graph.debug_metadata_index = -1
-        for op in graph.operators:
-            op.debug_metadata_index = -1  # It points into metadata, which stays with the whole.
-            if called and op.options:
-                op.options = renumber_subgraphs(op.options, numbers.__getitem__)
-    return part
+class Cutter:
+    """Cuts regions out of `graph`: the main graph of a model, or that of the signature with this key."""
+
+    def __init__(self, model: Model, signature: str | None = None) -> None:
+        require_sound(model)
+        model.require_supported("cannot cut a model that has")
+        self._model = model
+        self.graph = model.entry_point(signature).graph
+        self._shapes = ModelShapes(model)
+
+    def cut(
+        self,
+        operators: Sequence[Operator],
+        inputs: Sequence[Tensor],
+        outputs: Sequence[Tensor],
+        names: Mapping[Tensor, str],
+    ) -> Model:
+        """A model of these operators, with only the weights and subgraphs that they use."""
+        main = GraphCopy(self.graph)
+        for tensor in inputs:
+            main.tensor(tensor)
+        for op in operators:
+            main.operator(op)
+        main.set_interface(inputs, outputs)
+        for tensor in (*inputs, *outputs):
+            main.tensor(tensor).name = names[tensor]
+        called = self._model.called_by(operators)
+        copies = [main, *(copy_graph(self._model.graphs[index]) for index in called)]
+        numbers = {index: number for number, index in enumerate(called, start=1)}
+        for copy in copies:
+            self._give_proved_shapes(copy)
+            _detach(copy.graph, numbers)
+        return Model(
+            [copy.graph for copy in copies],
+            description=self._model.description,
+            version=self._model.version,
+            external_buffers=self._model.external_buffers,
+        )
+
+    def _give_proved_shapes(self, copy: GraphCopy) -> None:
+        """A stored shape may be a placeholder, which would bind a tensor that becomes an input."""
+        for original, tensor in copy.tensors.items():
+            shape = self._shapes.get(original)
+            if shape is not None:
+                tensor.shape = shape
+
+
+def _detach(graph: Graph, subgraph_numbers: Mapping[int, int]) -> None:
+    """Mend what points into the whole model: its metadata, and its numbering of subgraphs."""
+    graph.debug_metadata_index = -1
+    for op in graph.operators:
+        op.debug_metadata_index = -1
+        if op.options and op.subgraphs:
+            op.options = renumber_subgraphs(op.options, subgraph_numbers.__getitem__)

@@ -5,10 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-from circle.editing.cutting import cut, region_inputs, region_outputs, require_whole
+from circle.editing.cutting import Cutter, region_inputs, region_outputs
 from circle.ir import Graph, Model, Operator, Tensor
 from circle.ir.naming import unique_names
-from circle.rewrite.scope import scopes
 from circle.support.errors import CircleError, suggestion
 
 
@@ -18,27 +17,30 @@ def extract(
     operators: str | Iterable[int] | None = None,
     sources: Sequence[str] = (),
     results: Sequence[str] = (),
+    signature: str | None = None,
 ) -> Model:
-    """A region of the main graph: `operators` by index (or as "20-64,70"), or all between tensors.
+    """A region of the main graph, or of a `signature`: `operators` by index (or as "20-64,70"), or all between tensors.
 
     Whatever else the region reads becomes an input, unless constants alone compute it.
+    A signature alone gives all of its graph.
     """
-    require_whole(model)
-    graph = model.graph
-    if (operators is None) == (not sources and not results):
+    cutter = Cutter(model, signature)
+    graph = cutter.graph
+    has_ends = bool(sources or results)
+    if operators is None and not has_ends and signature is not None:
+        names = unique_names([*graph.inputs, *graph.outputs])
+        return cutter.cut(graph.running_order(), graph.inputs, graph.outputs, names)
+    if has_ends == (operators is not None):
         raise CircleError("give either operators, or tensors to cut from and to")
-    starts, ends = ([*dict.fromkeys(tensor_named([graph], name) for name in names)] for names in (sources, results))
+    starts = _distinct(tensor_named([graph], name) for name in sources)
+    ends = _distinct(tensor_named([graph], name) for name in results)
     chosen = _between(graph, starts, ends) if operators is None else _by_index(graph, operators)
     region = [op for op in graph.running_order() if op in chosen]
     if not region:
         raise CircleError("the region has no operators")
-    needed, unused = region_inputs(region), [t for op in region for t in op.outputs if not t.consumers]
-    inputs = [*dict.fromkeys([*starts, *(t for t in graph.inputs if t in needed), *needed])]
-    outputs = ends or [
-        *dict.fromkeys([*(t for t in graph.outputs if t.producer in chosen), *region_outputs(region), *unused])
-    ]
-    with scopes(model):
-        part = cut(model, region, inputs, outputs, unique_names([*inputs, *outputs]))
+    inputs = _distinct([*starts, *_all_inputs(graph, region)])
+    outputs = ends or _all_outputs(graph, region)
+    part = cutter.cut(region, inputs, outputs, unique_names([*inputs, *outputs]))
     for tensor in part.graph.inputs:
         tensor.buffer = None
     return part
@@ -49,50 +51,94 @@ def tensor_named(graphs: Sequence[Graph], name: str) -> Tensor:
     tensors = [tensor for graph in graphs for tensor in graph.tensors]
     found = [tensor for tensor in tensors if tensor.name == name]
     if not found and re.fullmatch(r"%[0-9]{1,9}", name):
-        found = graphs[0].tensors[int(name[1:]) :][:1]
+        number = int(name[1:])
+        found = graphs[0].tensors[number : number + 1]
     if not found:
         raise CircleError(f"there is no tensor '{name}'{suggestion(name, [tensor.name for tensor in tensors])}")
     if len(found) > 1:
-        raise CircleError(
-            f"{len(found)} tensors are named '{name}'; use circle-dump's number, such as %{tensors.index(found[0])}"
-        )
+        home = next(graph for graph in graphs if found[0] in graph)
+        advice = f"use circle-dump's number, such as %{home.tensors.index(found[0])}"
+        if any(tensor not in graphs[0] for tensor in found):
+            advice = f"choose a signature, or {advice}"
+        raise CircleError(f"{len(found)} tensors are named '{name}'; {advice}")
     return found[0]
+
+
+def _distinct(tensors: Iterable[Tensor]) -> list[Tensor]:
+    return list(dict.fromkeys(tensors))
+
+
+def _all_inputs(graph: Graph, region: Sequence[Operator]) -> list[Tensor]:
+    """The graph's own come first, in their order."""
+    needed = region_inputs(region)
+    return _distinct([*(tensor for tensor in graph.inputs if tensor in needed), *needed])
+
+
+def _all_outputs(graph: Graph, region: Sequence[Operator]) -> list[Tensor]:
+    """The graph's own come first, in their order, and results that nothing reads come last."""
+    inside = set(region)
+    own = [tensor for tensor in graph.outputs if tensor.producer in inside]
+    unread = [tensor for op in region for tensor in op.outputs if not tensor.consumers]
+    return _distinct([*own, *region_outputs(region), *unread])
 
 
 def _by_index(graph: Graph, indices: str | Iterable[int]) -> set[Operator]:
     operators = graph.operators
-    spans = [*map(_span, indices.split(","))] if isinstance(indices, str) else [(i, i) for i in indices]
-    for index in (bound for span in spans for bound in span):
-        if not 0 <= index < len(operators):
-            raise CircleError(f"there is no operator {index}: they run from 0 to {len(operators) - 1}")
-    return {op for first, last in spans for op in operators[first : last + 1]}
+    if isinstance(indices, str):
+        spans = [_span(text) for text in indices.split(",")]
+    else:
+        spans = [(index, index) for index in indices]
+    chosen: set[Operator] = set()
+    for first, last in spans:
+        for index in (first, last):
+            if not 0 <= index < len(operators):
+                raise CircleError(f"there is no operator {index}: they run from 0 to {len(operators) - 1}")
+        chosen.update(operators[first : last + 1])
+    return chosen
 
 
 def _span(text: str) -> tuple[int, int]:
     match = re.fullmatch(r"\s*([0-9]{1,9})\s*(?:-\s*([0-9]{1,9})\s*)?", text)
-    if not match or int(match[1]) > int(match[2] or match[1]):
-        raise CircleError(f"'{text}' is not an operator's index, nor a range such as 20-64")
-    return int(match[1]), int(match[2] or match[1])
+    if match:
+        first = int(match[1])
+        last = int(match[2] or first)
+        if first <= last:
+            return first, last
+    raise CircleError(f"'{text}' is not an operator's index, nor a range such as 20-64")
+
+
+def _downstream(graph: Graph, tensors: Iterable[Tensor]) -> set[Tensor]:
+    """These tensors, and all that depend on them."""
+    reached = set(tensors)
+    for op in graph.running_order():
+        if not reached.isdisjoint(op.operands):
+            reached.update(op.outputs)
+    return reached
 
 
 def _between(graph: Graph, starts: Sequence[Tensor], ends: Sequence[Tensor]) -> set[Operator]:
-    reached, varying = set(starts), {*graph.inputs, *starts}
-    for op in graph.running_order():
-        for spreading in (reached, varying):
-            if not spreading.isdisjoint(op.operands):
-                spreading.update(op.outputs)
-    for tensor in ends if starts else ():
+    if not starts:
+        return _producers(ends, boundary=set())
+    reached = _downstream(graph, starts)
+    for tensor in ends:
         if tensor not in reached:
             raise CircleError(f"'{tensor.name}' does not depend on '{starts[0].name}'")
-    chosen: set[Operator] = set()
-    pending = list(ends or (tensor for tensor in graph.outputs if tensor in reached))
-    while pending:
-        tensor = pending.pop()
-        belongs = tensor not in starts and (not starts or tensor in reached or tensor not in varying)
-        if belongs and tensor.producer and tensor.producer not in chosen:
-            chosen.add(tensor.producer)
-            pending += tensor.producer.operands
+    # What varies with the inputs and not with `starts` comes from outside. What constants compute is taken along.
+    boundary = set(starts) | (_downstream(graph, graph.inputs) - reached)
+    chosen = _producers(ends or [tensor for tensor in graph.outputs if tensor in reached], boundary)
     for tensor in starts:
         if chosen.isdisjoint(tensor.consumers) or tensor.producer in chosen:
             raise CircleError(f"the region cannot start at '{tensor.name}': it is unused there, or computed inside")
     return chosen
+
+
+def _producers(tensors: Sequence[Tensor], boundary: set[Tensor]) -> set[Operator]:
+    """The operators that compute these tensors from those of `boundary`."""
+    found: set[Operator] = set()
+    pending = list(tensors)
+    while pending:
+        tensor = pending.pop()
+        if tensor not in boundary and tensor.producer and tensor.producer not in found:
+            found.add(tensor.producer)
+            pending += tensor.producer.operands
+    return found

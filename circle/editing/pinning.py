@@ -4,47 +4,102 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from circle.analysis.inference import Inference, Specs
-from circle.ir import Graph, Model, Shape, Tensor
+from circle.analysis.inference import Inference, is_unranked
+from circle.analysis.shapes import ModelShapes
+from circle.ir import EntryPoint, Graph, Model, Shape, Tensor
 from circle.ops.shapes import compatible, refined
 from circle.support.errors import CircleError, about, suggestion
 from circle.support.text import shape_text
 
 
 def pin_input_shapes(model: Model, shapes: Mapping[str, Sequence[int]]) -> None:
-    """Give inputs, named or as `in0, in1, …`, these shapes. On an error the model is unchanged."""
-    graph, inference = model.graph, Inference(model)
-    pinned: dict[Tensor, Shape] = {_input_named(graph, name): tuple(shape) for name, shape in shapes.items()}
+    """Give inputs these shapes. On an error the model is unchanged.
+
+    A tensor's name, or a signature's name for it, means that input in every entry point where it has an unknown
+    dimension. `KEY:NAME` means it in one signature. `in0, in1, …` count in the main graph, or after `KEY:` in that one.
+    """
+    pinned = _resolve(model, shapes)
+    entered = [entry.graph for entry in model.entry_points()]
+    graphs = [graph for graph in dict.fromkeys(entered) if not pinned.keys().isdisjoint(graph.inputs)]
+    _require_fit(model, graphs, pinned)
     for tensor, shape in pinned.items():
-        if not all(size is not None and 0 <= size < 1 << 31 for size in shape):
-            raise CircleError(f"{shape_text(shape)} is not a shape that '{tensor.name}' can have")
-    with about("the graph cannot take these shapes"):
-        specs = inference.graph(graph, [pinned.get(tensor, tensor.shape) for tensor in graph.inputs])
+        tensor.shape = shape
+    # A subgraph gets the shapes that cover all of its callers, those of other signatures too.
+    proved = ModelShapes(model)
+    called = model.called_by(op for graph in graphs for op in graph.operators)
+    for graph in [*graphs, *(model.graphs[index] for index in called)]:
+        _store(graph, proved)
+
+
+def _resolve(model: Model, shapes: Mapping[str, Sequence[int]]) -> dict[Tensor, Shape]:
+    pinned: dict[Tensor, Shape] = {}
+    for name, sizes in shapes.items():
+        shape = tuple(sizes)
+        for tensor in _inputs_named(model, name):
+            if not all(size is not None and 0 <= size < 1 << 31 for size in shape):
+                raise CircleError(f"{shape_text(shape)} is not a shape that '{tensor.name}' can have")
+            if pinned.setdefault(tensor, shape) != shape:
+                both = f"{shape_text(pinned[tensor])} and {shape_text(shape)}"
+                raise CircleError(f"input '{tensor.name}' is given two shapes, {both}")
+    return pinned
+
+
+def _inputs_named(model: Model, name: str) -> list[Tensor]:
+    known: dict[str, list[Tensor]] = {}
+    for entry in model.entry_points():
+        own = _own_names(entry)
+        numbered = {f"in{index}": tensor for index, tensor in enumerate(entry.graph.inputs)} | own
+        bare = numbered if entry.graph is model.graph else own
+        qualified = {f"{entry.key}:{each}": tensor for each, tensor in numbered.items() if entry.key is not None}
+        for each, tensor in (qualified | bare).items():
+            known.setdefault(each, []).append(tensor)
+    if name not in known:
+        names = [each for entry in model.entry_points() for each in _own_names(entry)]
+        raise CircleError(f"the model has no input '{name}'{suggestion(name, known if ':' in name else names)}")
+    return [tensor for tensor in known[name] if None in tensor.shape] or known[name]
+
+
+def _own_names(entry: EntryPoint) -> dict[str, Tensor]:
+    aliases = dict(entry.signature.inputs) if entry.signature else {}
+    return aliases | {tensor.name: tensor for tensor in entry.graph.inputs}
+
+
+def _require_fit(model: Model, graphs: Sequence[Graph], pinned: Mapping[Tensor, Shape]) -> None:
+    inference = Inference(model)
+    keys = {entry.graph: entry.key for entry in model.entry_points()}
+    for graph in graphs:
+        title = f"signature '{keys[graph]}'" if len(keys) > 1 and keys[graph] is not None else "the graph"
+        with about(f"{title} cannot take these shapes"):
+            inference.graph(graph, [pinned.get(tensor, tensor.shape) for tensor in graph.inputs])
     for tensor, shape in pinned.items():
         if not compatible(tensor.shape, shape):
             fixed = f"only its unknown dimensions can be pinned, and it is {shape_text(tensor.shape)}"
             raise CircleError(f"input '{tensor.name}' cannot be {shape_text(shape)}: {fixed}")
-    results = [specs]
-    for index, subgraph in enumerate(model.graphs):
+    for index in model.callers_first():
+        subgraph = model.graphs[index]
         inputs = inference.call_shapes(index)
         if inputs is not None and len(inputs) == len(subgraph.inputs):
             with about(f"subgraph {index} cannot take these shapes"):
-                results.append(inference.graph(subgraph, inputs))
-    for each in results:
-        _store(each)
+                inference.graph(subgraph, inputs)
+    for index in {index for op in model.all_operators() for index in op.subgraphs}:
+        if model.graphs[index] in graphs:
+            raise CircleError(f"subgraph {index} cannot be pinned: an operator calls it too, with shapes of its own")
 
 
-def _input_named(graph: Graph, name: str) -> Tensor:
-    by_name = {f"in{i}": tensor for i, tensor in enumerate(graph.inputs)} | {t.name: t for t in graph.inputs}
-    if name not in by_name:
-        raise CircleError(f"the model has no input '{name}'{suggestion(name, [t.name for t in graph.inputs])}")
-    return by_name[name]
+def _store(graph: Graph, proved: ModelShapes) -> None:
+    # Stored shapes may say more than inference can, but only for the inputs that they were written for.
+    stored_still_hold = all(_covers(tensor, proved.get(tensor)) for tensor in graph.inputs)
+    for tensor in graph.tensors:
+        shape = proved.get(tensor)
+        if shape is None or not (tensor.producer or tensor.is_input):
+            continue
+        if stored_still_hold and compatible(shape, tensor.shape):
+            shape = refined(tensor.shape, shape)
+        tensor.shape = shape
 
 
-def _store(specs: Specs) -> None:
-    for tensor, spec in specs.items():
-        shape = spec.known_shape
-        if shape is not None and (tensor.producer or tensor.is_input):
-            if compatible(shape, tensor.shape):
-                shape = refined(tensor.shape, shape)
-            tensor.shape = shape
+def _covers(tensor: Tensor, shape: Shape | None) -> bool:
+    """Whether the tensor's stored shape allows every value of this shape."""
+    if shape is None or is_unranked(tensor):
+        return True
+    return compatible(tensor.shape, shape) and refined(tensor.shape, shape) == shape

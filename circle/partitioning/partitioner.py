@@ -1,4 +1,4 @@
-"""Splitting a model's main graph between back ends."""
+"""Splitting one of a model's graphs between back ends."""
 
 from __future__ import annotations
 
@@ -9,16 +9,17 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from circle.analysis.effects import SharedState, State, state_of
-from circle.editing.cutting import cut, region_inputs, region_outputs, require_whole
+from circle.editing.cutting import Cutter, region_inputs, region_outputs
 from circle.files.atomic import FileSet
+from circle.files.capacity import beyond_format
 from circle.files.exporter import file_pieces
+from circle.files.formats import FileFormat
 from circle.files.streaming import Progress, write_pieces
-from circle.ir import Model, Operator, Tensor, dtypes
+from circle.ir import Graph, Model, Operator, Tensor, dtypes
 from circle.ir.naming import unique_names
 from circle.partitioning.assignment import Assignment
 from circle.partitioning.connections import Connections, Port, read_connections
 from circle.partitioning.schedule import fewest_stages
-from circle.rewrite.scope import scopes
 from circle.support.errors import CircleError, StrPath, about
 from circle.support.text import columns, size_text, valid_unicode
 
@@ -44,24 +45,20 @@ class Partition:
         """
         source = os.path.basename(source)
         stem = os.path.splitext(source)[0]
-        ports = [
-            Port(
-                f"{stem}.{number:05}_{backend}.circle",
-                [t.name for t in model.graph.inputs],
-                [t.name for t in model.graph.outputs],
-            )
-            for number, (backend, model) in enumerate(self.parts, start=1)
-        ]
-        connections = Connections(Port(source, self.inputs, self.outputs), ports)
         connections_path = os.path.join(folder, f"{stem}.conn.json")
+        ports = []
         with about(folder), FileSet(folder) as files:
             for name in _earlier_parts(connections_path, stem):
                 files.supersede(name)
-            for number, (port, part) in enumerate(zip(ports, self.parts, strict=True), start=1):
-                with files.open(port.file) as output:
-                    write_pieces(file_pieces(part.model), output)
+            for number, part in enumerate(self.parts, start=1):
+                file_format: FileFormat = "tflite" if beyond_format(part.model, "circle") else "circle"
+                name = f"{stem}.{number:05}_{part.backend}.{file_format}"
+                with files.open(name) as output:
+                    write_pieces(file_pieces(part.model, file_format), output)
+                ports.append(Port(name, _names(part.model.graph.inputs), _names(part.model.graph.outputs)))
                 if progress:
-                    progress(number, len(ports))
+                    progress(number, len(self.parts))
+            connections = Connections(Port(source, self.inputs, self.outputs), ports)
             for ending, text in (("ini", connections.as_ini()), ("json", connections.as_json())):
                 with files.open(f"{stem}.conn.{ending}") as output:
                     output.write(text.encode())
@@ -69,19 +66,15 @@ class Partition:
 
     def table(self) -> list[str]:
         rows = [["part", "back end", "operators", "weights", "bytes in", "bytes out"]]
-        for number, (backend, model) in enumerate(self.parts, start=1):
-            graph, weights = model.graph, size_text(model.weight_bytes())
-            rows.append(
-                [
-                    str(number),
-                    backend,
-                    str(len(graph.operators)),
-                    weights,
-                    _traffic(graph.inputs),
-                    _traffic(graph.outputs),
-                ]
-            )
+        for number, part in enumerate(self.parts, start=1):
+            graph = part.model.graph
+            sizes = [size_text(part.model.weight_bytes()), _traffic(graph.inputs), _traffic(graph.outputs)]
+            rows.append([str(number), part.backend, str(len(graph.operators)), *sizes])
         return columns(rows, right=(0, 2, 3, 4, 5))
+
+
+def _names(tensors: Sequence[Tensor]) -> list[str]:
+    return [tensor.name for tensor in tensors]
 
 
 def _earlier_parts(connections_path: str, stem: str) -> list[str]:
@@ -89,58 +82,83 @@ def _earlier_parts(connections_path: str, stem: str) -> list[str]:
         names = [port.file for port in read_connections(connections_path).parts]
     except CircleError:
         return []
-    return [name for name in names if re.fullmatch(rf"{re.escape(stem)}\.[0-9]{{5,}}_[\w.+-]+\.circle", name)]
+    part_name = re.compile(rf"{re.escape(stem)}\.[0-9]{{5,}}_[\w.+-]+\.(circle|tflite)")
+    return [name for name in names if part_name.fullmatch(name)]
 
 
 def _traffic(tensors: Sequence[Tensor]) -> str:
-    sizes = [dtypes.byte_size(tensor.dtype, tensor.shape) for tensor in tensors]
-    return "unknown" if None in sizes else size_text(sum(size or 0 for size in sizes))
+    total = 0
+    for tensor in tensors:
+        size = dtypes.byte_size(tensor.dtype, tensor.shape)
+        if size is None:
+            return "unknown"
+        total += size
+    return size_text(total)
 
 
-def partition(model: Model, assignment: Assignment) -> Partition:
-    """Cut the main graph into as few parts as can be found. IF and WHILE take their subgraphs along."""
-    require_whole(model)
-    graph = model.graph
+def partition(model: Model, assignment: Assignment, *, signature: str | None = None) -> Partition:
+    """Cut the main graph, or a `signature`'s, into as few parts as can be found.
+
+    IF and WHILE take their subgraphs along.
+    """
+    cutter = Cutter(model, signature)
+    graph = cutter.graph
     placed, warnings = assignment.place(graph)
-    stages = _stages(model, placed)
-    inputs, outputs = [[*map(region, stages)] for region in (region_inputs, region_outputs)]
+    stages = _stages(model, graph, placed)
+    inputs = [region_inputs(stage) for stage in stages]
+    outputs = [region_outputs(stage) for stage in stages]
     # The first part also records the inputs that nothing reads, and gives the outputs that are constant.
     inputs[0] += [tensor for tensor in dict.fromkeys(graph.inputs) if not tensor.consumers]
     outputs[0] += [tensor for tensor in dict.fromkeys(graph.outputs) if not tensor.producer and not tensor.is_input]
-    names = unique_names([*graph.inputs, *graph.outputs, *(t for group in outputs for t in group)], valid_unicode)
-    with scopes(model):
-        parts = [
-            Part(placed[stage[0]] if stage else assignment.default, cut(model, stage, ins, outs, names))
-            for stage, ins, outs in zip(stages, inputs, outputs, strict=True)
-        ]
+    crossing = [tensor for group in outputs for tensor in group]
+    names = unique_names([*graph.inputs, *graph.outputs, *crossing], valid_unicode)
+    parts = []
+    for stage, stage_inputs, stage_outputs in zip(stages, inputs, outputs, strict=True):
+        backend = placed[stage[0]] if stage else assignment.default
+        parts.append(Part(backend, cutter.cut(stage, stage_inputs, stage_outputs, names)))
+    input_names = [names[tensor] for tensor in graph.inputs]
+    output_names = [names[tensor] for tensor in graph.outputs]
+    return Partition(parts, input_names, output_names, warnings + _left_out(model, graph, signature))
+
+
+def _left_out(model: Model, graph: Graph, signature: str | None) -> list[str]:
+    warnings = []
     if model.metadata or model.signatures or model.attachment:
         warnings.append("the parts do not carry the model's metadata and signatures")
-    if left := len(model.graphs) - 1 - len(model.called_by(graph.operators)):
-        warnings.append(
-            f"only the main graph is partitioned; {left} other subgraphs that it never calls are in no part"
-        )
-    return Partition(parts, [names[t] for t in graph.inputs], [names[t] for t in graph.outputs], warnings)
+    left = len(model.graphs) - 1 - len(model.called_by(graph.operators))
+    if left and signature is None:
+        warning = f"only the main graph is partitioned; {left} other subgraphs that it never calls are in no part"
+        others = ", ".join(f"'{entry.key}'" for entry in model.entry_points() if entry.graph is not graph)
+        warnings.append(f"{warning}; --signature chooses {others}" if others else warning)
+    return warnings
 
 
-def _stages(model: Model, placed: dict[Operator, str]) -> list[list[Operator]]:
-    order = model.graph.running_order()
+def _stages(model: Model, graph: Graph, placed: dict[Operator, str]) -> list[list[Operator]]:
+    order = graph.running_order()
     numbers = {op: number for number, op in enumerate(order)}
     needs = [[numbers[t.producer] for t in op.operands if t.producer and not t.is_variable] for op in order]
+    sharing = _sharing_state(model, order)
+    for earlier, later in sharing:
+        needs[later].append(earlier)
+    stages = fewest_stages([placed[op] for op in order], needs)
+    stage_of = {number: index for index, stage in enumerate(stages) for number in stage}
+    for earlier, later in sharing:
+        if stage_of[earlier] != stage_of[later]:
+            raise CircleError(
+                f"'{order[earlier].name}' and '{order[later].name}' share state, and would lie in different parts"
+            )
+    return [[order[number] for number in stage] for stage in stages] or [[]]
+
+
+def _sharing_state(model: Model, order: Sequence[Operator]) -> list[tuple[int, int]]:
+    """The positions of each two operators that use the same state, one after the other."""
     last_user: dict[State, int] = {}
-    together = []
+    pairs = []
     for number, op in enumerate(order):
         for state in state_of(model, op):
             if state is SharedState.RANDOM_NUMBERS:
                 continue  # Each operator has a generator of its own.
             if state in last_user:
-                needs[number].append(last_user[state])
-                together.append((last_user[state], number))
+                pairs.append((last_user[state], number))
             last_user[state] = number
-    stages = fewest_stages([placed[op] for op in order], needs)
-    stage_of = {number: index for index, stage in enumerate(stages) for number in stage}
-    for first, second in together:
-        if stage_of[first] != stage_of[second]:
-            raise CircleError(
-                f"'{order[first].name}' and '{order[second].name}' share state, and would lie in different parts"
-            )
-    return [[order[number] for number in stage] for stage in stages] or [[]]
+    return pairs

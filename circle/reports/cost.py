@@ -6,12 +6,14 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from circle.analysis.axes import RESHAPES
+from circle.analysis.shapes import ModelShapes
 from circle.analysis.structure import require_sound
-from circle.ir import Model, Operator, Tensor, dtypes
+from circle.ir import Graph, Model, Operator, Tensor, dtypes
 from circle.ir.opcodes import Opcode
 from circle.ops import declaration_of
 from circle.ops.registry import fused_activation
-from circle.rewrite.scope import RESHAPES, scopes
+from circle.reports.listing import entry_title
 from circle.support.errors import CircleError
 from circle.support.text import columns, counted, printable
 
@@ -37,12 +39,37 @@ _REDUCTIONS = {
 }
 _READ_IN_PART = {Opcode.GATHER, Opcode.GATHER_ND, Opcode.EMBEDDING_LOOKUP, Opcode.SLICE, Opcode.STRIDED_SLICE}
 _FREE = {*RESHAPES, Opcode.SHAPE, Opcode.RANK}
-_NOT_COUNTED = {Opcode.UNIDIRECTIONAL_SEQUENCE_LSTM, Opcode.SVDF}
+_NOT_COUNTED = {
+    Opcode.LSTM,
+    Opcode.RNN,
+    Opcode.SVDF,
+    Opcode.UNIDIRECTIONAL_SEQUENCE_LSTM,
+    Opcode.UNIDIRECTIONAL_SEQUENCE_RNN,
+    Opcode.VAR_HANDLE,
+    Opcode.READ_VARIABLE,
+}
+_UNKNOWN_DIMENSIONS = "its cost depends on unknown dimensions; pin them with circle2circle --input-shape"
+_METHOD = (
+    "This is an estimate. A multiply-add is 2 FLOPs. Each operator reads each operand once and writes its",
+    "result: a broadcast table counts once, a gather or a slice reads only its rows, a reshape moves nothing.",
+)
+_ROOFLINE = "Latency is a roofline: for each operator, the longer of its compute time and its memory time."
 
 
 class Cost(NamedTuple):
     flops: int
     bytes_moved: int
+
+
+class GraphCosts(NamedTuple):
+    """The cost of each operator by its kind, and the kinds of those that are not counted."""
+
+    by_kind: dict[str, list[Cost]]
+    skipped: list[str]
+
+    @property
+    def counted(self) -> list[Cost]:
+        return [cost for group in self.by_kind.values() for cost in group]
 
 
 class Machine(NamedTuple):
@@ -54,94 +81,131 @@ class Machine(NamedTuple):
         return cost.flops / (self.peak_gflops * 1e9), cost.bytes_moved / (self.bandwidth_gbps * 1e9)
 
 
-def _elements(tensor: Tensor, axes: slice = slice(None)) -> int:
-    return math.prod([size or 0 for size in tensor.shape[axes]])
+def _flops(op: Operator, shapes: ModelShapes, moves_data: bool) -> int:
+    def elements(tensor: Tensor, axes: slice = slice(None)) -> int:
+        return math.prod([size or 0 for size in shapes[tensor][axes]])
 
-
-def _flops(op: Operator, moves_data: bool) -> int:
-    results, operands = _elements(op.outputs[0]), op.operands
-    bias = results if len(operands) > 2 else 0
+    results = elements(op.outputs[0])
+    operands = op.operands
+    operands_before_bias = 3 if op.opcode is Opcode.TRANSPOSE_CONV else 2
+    bias = results if len(operands) > operands_before_bias else 0
     match op.opcode:
         case Opcode.FULLY_CONNECTED | Opcode.CONV_2D:
-            return 2 * results * _elements(operands[1], slice(1, None)) + bias
+            return 2 * results * elements(operands[1], slice(1, None)) + bias
         case Opcode.DEPTHWISE_CONV_2D:
-            return 2 * results * _elements(operands[1], slice(1, 3)) + bias
+            return 2 * results * elements(operands[1], slice(1, 3)) + bias
         case Opcode.TRANSPOSE_CONV:
-            return 2 * _elements(operands[2]) * _elements(operands[1], slice(3)) + (results if len(operands) > 3 else 0)
+            return 2 * elements(operands[2]) * elements(operands[1], slice(3)) + bias
         case Opcode.BATCH_MATMUL:
-            return 2 * results * (operands[0].shape[-2 if op.option("adjoint_lhs") else -1] or 0)
+            summed_axis = -2 if op.option("adjoint_lhs") else -1
+            return 2 * results * (shapes[operands[0]][summed_axis] or 0)
         case Opcode.AVERAGE_POOL_2D | Opcode.MAX_POOL_2D | Opcode.L2_POOL_2D:
             return int(results * op.option("filter_height") * op.option("filter_width"))
     if op.opcode in _REDUCTIONS:
-        return _elements(operands[0])
+        return elements(operands[0])
     return results * _FLOPS_PER_RESULT.get(op.opcode, 0 if moves_data else 1)
 
 
-def operator_cost(op: Operator) -> Cost | None:
+def operator_cost(op: Operator, shapes: ModelShapes) -> Cost | None:
     """None if the operator is not understood, or a size is unknown."""
-    declaration = declaration_of(op)
+    if not op.outputs or not shapes.is_proved(op):
+        return None
     if op.opcode in _FREE:
         return Cost(0, 0)
+    declaration = declaration_of(op)
     if not declaration or op.subgraphs or op.opcode in _NOT_COUNTED:
         return None
-    sizes = {tensor: dtypes.byte_size(tensor.dtype, tensor.shape) for tensor in (*op.operands, *op.outputs)}
+    result_shape = shapes[op.outputs[0]]
+    moved = {tensor: shapes[tensor] for tensor in (*op.operands, *op.outputs)}
     if op.opcode in _READ_IN_PART:
-        source = declaration.inputs_in_role(op, "T")[0]
-        sizes[source] = dtypes.byte_size(source.dtype, op.outputs[0].shape)
-    if None in sizes.values():
+        moved[declaration.inputs_in_role(op, "T")[0]] = result_shape
+    sizes = [dtypes.byte_size(tensor.dtype, shape) for tensor, shape in moved.items()]
+    if None in sizes:
         return None
-    flops = _flops(op, declaration.values == "moved") + (_elements(op.outputs[0]) if fused_activation(op) else 0)
-    return Cost(flops, sum(size or 0 for size in sizes.values()))
+    flops = _flops(op, shapes, declaration.values == "moved")
+    if fused_activation(op):
+        flops += math.prod([size or 0 for size in result_shape])
+    return Cost(flops, sum(size or 0 for size in sizes))
 
 
-def costs_by_opcode(model: Model) -> tuple[dict[str, list[Cost]], list[str]]:
-    """The cost of each operator of the main graph by its kind, and the kinds of those not counted."""
-    costs: dict[str, list[Cost]] = {}
-    skipped = []
+def graph_costs(model: Model) -> dict[Graph, GraphCosts]:
+    """A composite costs what its subgraph does, if all of its callers give that the same shapes."""
     require_sound(model)
-    with scopes(model) as (scope, *_):
-        for op in model.graph.operators:
-            cost = operator_cost(op) if op.outputs and scope.doubtful.isdisjoint(op.inputs + op.outputs) else None
-            if cost is None:
-                skipped.append(op.kind)
+    shapes = ModelShapes(model)
+    all_costs: dict[Graph, GraphCosts] = {}
+    for index in reversed(model.callers_first()):
+        graph = model.graphs[index]
+        costs = all_costs[graph] = GraphCosts({}, [])
+        for op in graph.operators:
+            if op.opcode is Opcode.STABLEHLO_COMPOSITE and op.subgraphs:
+                body = all_costs[model.graphs[op.subgraphs[0]]]
+                cost = None if body.skipped else _total(body.counted)
             else:
-                costs.setdefault(op.kind, []).append(cost)
-    return costs, skipped
+                cost = operator_cost(op, shapes)
+            if cost is None:
+                costs.skipped.append(op.kind)
+            else:
+                costs.by_kind.setdefault(op.kind, []).append(cost)
+    return all_costs
+
+
+def cost_table(model: Model, machine: Machine | None = None, signature: str | None = None) -> list[str]:
+    """A table for each entry point, or for the one with this key."""
+    costs = graph_costs(model)
+    entries = model.entry_points() if signature is None else [model.entry_point(signature)]
+    if all(_is_open(entry.graph, costs[entry.graph]) for entry in entries):
+        raise CircleError(_UNKNOWN_DIMENSIONS)
+    lines = []
+    for entry in entries:
+        if len(model.entry_points()) > 1:
+            lines.append(entry_title(model, entry))
+        if _is_open(entry.graph, costs[entry.graph]):
+            lines.append(f"Not counted: {_UNKNOWN_DIMENSIONS}.")
+        else:
+            lines += _table(costs[entry.graph], machine)
+        lines.append("")
+    lines += _METHOD
+    if machine:
+        lines.append(_ROOFLINE)
+    return lines
+
+
+def _is_open(graph: Graph, costs: GraphCosts) -> bool:
+    """Whether unknown dimensions leave nothing to count."""
+    has_unknown_input = any(None in tensor.shape for tensor in graph.inputs)
+    return has_unknown_input and bool(costs.skipped) and not _total(costs.counted).bytes_moved
+
+
+def _total(costs: Sequence[Cost]) -> Cost:
+    return Cost(sum(cost.flops for cost in costs), sum(cost.bytes_moved for cost in costs))
+
+
+def _table(costs: GraphCosts, machine: Machine | None) -> list[str]:
+    header = ["opcode", "count", "FLOPs", "bytes moved", "FLOPs/byte"]
+    if machine:
+        header += ["latency", "bound by"]
+    ranked = sorted(costs.by_kind, key=lambda kind: _total(costs.by_kind[kind]), reverse=True)
+    rows = [_row(kind, costs.by_kind[kind], machine) for kind in ranked]
+    lines = columns([header, *rows, _row("total", costs.counted, machine)], right=range(1, 6))
+    if costs.skipped:
+        operators = counted(len(costs.skipped), "operator")
+        kinds = printable(", ".join(sorted(set(costs.skipped))))
+        lines.append(f"Not counted: {operators} ({kinds}) of unknown size or cost; see --input-shape.")
+    return lines
 
 
 def _row(title: str, costs: Sequence[Cost], machine: Machine | None) -> list[str]:
-    flops, moved = sum(cost.flops for cost in costs), sum(cost.bytes_moved for cost in costs)
-    row = [printable(title), str(len(costs)), f"{flops:,}", f"{moved:,}", f"{flops / moved:.2f}" if moved else "-"]
-    if machine:
-        times = [machine.seconds(cost) for cost in costs]
-        total, computing = sum(map(max, times)), sum(compute for compute, memory in times if compute > memory)
-        row += [f"{total * 1e3:.4g} ms", "-" if not total else "compute" if computing > total / 2 else "memory"]
-    return row
+    total = _total(costs)
+    intensity = f"{total.flops / total.bytes_moved:.2f}" if total.bytes_moved else "-"
+    row = [printable(title), str(len(costs)), f"{total.flops:,}", f"{total.bytes_moved:,}", intensity]
+    return row + _roofline(costs, machine) if machine else row
 
 
-def cost_table(model: Model, machine: Machine | None = None) -> list[str]:
-    costs, skipped = costs_by_opcode(model)
-    if (
-        skipped
-        and not any(cost.bytes_moved for group in costs.values() for cost in group)
-        and any(None in t.shape for t in model.graph.inputs)
-    ):
-        raise CircleError("its cost depends on unknown dimensions; pin them with circle2circle --input-shape")
-    ranked = sorted(costs.items(), key=lambda item: [-sum(column) for column in zip(*item[1], strict=True)])
-    header = ["opcode", "count", "FLOPs", "bytes moved", "FLOPs/byte", *(["latency", "bound by"] if machine else [])]
-    rows = [_row(kind, group, machine) for kind, group in ranked]
-    total = _row("total", [cost for group in costs.values() for cost in group], machine)
-    lines = [
-        *columns([header, *rows, total], right=range(1, 6)),
-        "",
-        "This is an estimate. A multiply-add is 2 FLOPs. Each operator reads each operand once and writes its",
-        "result: a broadcast table counts once, a gather or a slice reads only its rows, a reshape moves nothing.",
-    ]
-    if machine:
-        lines.append("Latency is a roofline: for each operator, the longer of its compute time and its memory time.")
-    if skipped:
-        kinds = printable(", ".join(sorted(set(skipped))))
-        lines.append(
-            f"Not counted: {counted(len(skipped), 'operator')} ({kinds}) of unknown size or cost; see --input-shape."
-        )
-    return lines
+def _roofline(costs: Sequence[Cost], machine: Machine) -> list[str]:
+    """The latency, and what bounds most of it."""
+    times = [machine.seconds(cost) for cost in costs]
+    latency = sum(map(max, times))
+    if not latency:
+        return ["0 ms", "-"]
+    computing = sum(compute for compute, memory in times if compute > memory)
+    return [f"{latency * 1e3:.4g} ms", "compute" if computing > latency / 2 else "memory"]

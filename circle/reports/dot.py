@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from circle.ir import Graph, Model, Operator, Tensor
 from circle.ir.opcodes import Opcode
+from circle.reports.listing import shown_graphs
 from circle.reports.values import options_of, options_text
 from circle.support.text import printable
 
@@ -28,26 +29,36 @@ def _edge(source: str, target: str, tensor: Tensor) -> str:
     return f"{source} -> {target} [{_label(' ' + (shape or 'scalar'))}]"
 
 
+def _is_worth_showing(op: Operator, option: str, value: object) -> bool:
+    if option == "mode":
+        return True
+    if option == "new_shape" or option.endswith("_mask"):
+        return False  # The shapes on the edges say what these do.
+    return bool(value != getattr(type(op.options), option, None))
+
+
 def _operator_node(op: Operator) -> str:
-    defaults = type(op.options)
-    shown = {
-        name: value
-        for name, value in options_of(op).items()
-        if name == "mode"
-        or (name != "new_shape" and not name.endswith("_mask") and value != getattr(defaults, name, None))
-    }
+    options = options_of(op).items()
+    shown = [options_text({name: value}) for name, value in options if _is_worth_showing(op, name, value)]
     colour = "#ffe599" if op.opcode is Opcode.ROPE else "#cfe2f3"
-    return f"[{_OPERATOR.format(colour)} {_label(op.kind, *(options_text({name: v}) for name, v in shown.items()))}]"
+    return f"[{_OPERATOR.format(colour)} {_label(op.kind, *shown)}]"
+
+
+def _has_own_node(tensor: Tensor) -> bool:
+    """For a tensor that no operator computes."""
+    if tensor.is_input or tensor.is_output:
+        return True
+    is_small = tensor.is_constant and len(tensor.buffer or ()) < _SMALL_CONSTANT_BYTES
+    return bool(tensor.consumers) and not is_small
 
 
 def _statements(graph: Graph, prefix: str) -> Iterator[str]:
     nodes = {op: f"{prefix}op{index}" for index, op in enumerate(graph.operators)}
     sources: dict[Tensor, str] = {}
     for index, tensor in enumerate(graph.tensors):
-        is_small = tensor.is_constant and len(tensor.buffer or ()) < _SMALL_CONSTANT_BYTES and not tensor.is_output
         if tensor.producer:
             sources[tensor] = nodes[tensor.producer]
-        elif tensor.is_input or ((tensor.consumers or tensor.is_output) and not is_small):
+        elif _has_own_node(tensor):
             sources[tensor] = f"{prefix}t{index}"
             yield f"{sources[tensor]} [{_INTERFACE if tensor.is_input else _CONSTANT} {_label(tensor.name or ' ')}]"
     for op, node in nodes.items():
@@ -58,12 +69,13 @@ def _statements(graph: Graph, prefix: str) -> Iterator[str]:
         yield _edge(sources[tensor], f"{prefix}out{index}", tensor)
 
 
-def dot_graph(model: Model) -> Iterator[str]:
+def dot_graph(model: Model, signature: str | None = None) -> Iterator[str]:
+    graphs = shown_graphs(model, signature)
     yield "digraph model {"
     yield "  graph [fontname=Helvetica ranksep=0.3]; node [fontname=Helvetica fontsize=11]"
     yield '  edge [fontname=Helvetica fontsize=9 color="#666666"]'
-    for number, graph in enumerate(model.graphs):
-        if len(model.graphs) == 1:
+    for number, graph in graphs.items():
+        if len(graphs) == 1:
             yield from (f"  {statement}" for statement in _statements(graph, ""))
         else:
             yield f"  subgraph cluster_{number} {{"

@@ -3,15 +3,25 @@
 from __future__ import annotations
 
 from collections import Counter
+from typing import NamedTuple
 
-from circle.ir import Model, Tensor, dtypes
+from circle.ir import Model, Operator, Tensor, dtypes
+from circle.reports.listing import shown_operators
 from circle.reports.values import options_of, options_text
 from circle.support.text import printable, shape_text
 
 
+class _Kernel(NamedTuple):
+    kind: str
+    options: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+
+
 def byte_strides(tensor: Tensor) -> list[int | None]:
     """The distance between neighbours along each axis, row-major. None where that is unknown, or no whole byte."""
-    storage, strides = dtypes.STORAGE.get(tensor.dtype), []
+    storage = dtypes.STORAGE.get(tensor.dtype)
+    strides = []
     elements: int | None = 1
     for size in reversed(tensor.shape):
         is_whole = storage and elements is not None and elements % storage.block_length == 0
@@ -23,22 +33,25 @@ def byte_strides(tensor: Tensor) -> list[int | None]:
 def _operand(tensor: Tensor | None) -> str:
     if tensor is None:
         return "absent"
-    notes = (" constant" if tensor.is_constant else "") + (" quantized" if tensor.is_quantized else "")
-    return f"{tensor.dtype.name} {shape_text(tensor.shape)} strides {shape_text(byte_strides(tensor))}{notes}"
+    text = f"{tensor.dtype.name} {shape_text(tensor.shape)} strides {shape_text(byte_strides(tensor))}"
+    if tensor.is_constant:
+        text += " constant"
+    if tensor.is_quantized:
+        text += " quantized"
+    return text
 
 
-def kernel_list(model: Model) -> list[str]:
-    kernels = Counter(
-        (
-            printable(op.kind),
-            options_text(options_of(op)),
-            tuple(map(_operand, op.inputs)),
-            tuple(map(_operand, op.outputs)),
-        )
-        for op in model.all_operators()
-    )
+def _kernel_of(op: Operator) -> _Kernel:
+    inputs = tuple(map(_operand, op.inputs))
+    outputs = tuple(map(_operand, op.outputs))
+    return _Kernel(printable(op.kind), options_text(options_of(op)), inputs, outputs)
+
+
+def kernel_list(model: Model, signature: str | None = None) -> list[str]:
+    counts = Counter(map(_kernel_of, shown_operators(model, signature)))
     lines = []
-    for (kind, options, inputs, outputs), count in sorted(kernels.items(), key=lambda item: (item[0][0], -item[1])):
-        lines.append(f"{kind} x{count}  {options}".rstrip())
-        lines += [f"  in   {operand}" for operand in inputs] + [f"  out  {operand}" for operand in outputs]
+    for kernel in sorted(counts, key=lambda kernel: (kernel.kind, -counts[kernel])):
+        lines.append(f"{kernel.kind} x{counts[kernel]}  {kernel.options}".rstrip())
+        lines += [f"  in   {operand}" for operand in kernel.inputs]
+        lines += [f"  out  {operand}" for operand in kernel.outputs]
     return lines

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -22,6 +23,10 @@ def value_range(value: Array) -> str:
     return "-" if numbers is None else f"{numbers.min():.4g} .. {numbers.max():.4g}"
 
 
+def _shapes(values: Sequence[Array | None]) -> str:
+    return ", ".join(["-" if value is None else shape_text(value.shape) for value in values])
+
+
 class Trace:
     """Describes steps, and marks the first that gives a NaN and the first that gives an infinity."""
 
@@ -29,35 +34,42 @@ class Trace:
         self._unseen = {"NaN": np.isnan, "infinity": np.isinf}
 
     def line(self, step: Step) -> str:
-        inputs, outputs = (
-            ", ".join(["-" if value is None else shape_text(value.shape) for value in values])
-            for values in (step.inputs, step.outputs)
-        )
-        results = [numbers for value in step.outputs if (numbers := _numbers(value)) is not None]
-        firsts = [name for name, test in self._unseen.items() if any(test(numbers).any() for numbers in results)]
-        for name in firsts:
+        op = step.operator
+        ranges = ", ".join(map(value_range, step.outputs))
+        line = f"{op.name}  {op.kind}  {_shapes(step.inputs)} -> {_shapes(step.outputs)}  range {ranges}"
+        firsts = self._newly_seen(step.outputs)
+        if firsts:
+            line += f"  <-- first {' and '.join(firsts)}"
+        return printable(line)
+
+    def _newly_seen(self, values: Sequence[Array]) -> list[str]:
+        results = [numbers for numbers in map(_numbers, values) if numbers is not None]
+        seen = [name for name, test in self._unseen.items() if any(test(numbers).any() for numbers in results)]
+        for name in seen:
             del self._unseen[name]
-        ranges, mark = (
-            ", ".join(map(value_range, step.outputs)),
-            f"  <-- first {' and '.join(firsts)}" if firsts else "",
-        )
-        return printable(f"{step.operator.name}  {step.operator.kind}  {inputs} -> {outputs}  range {ranges}{mark}")
+        return seen
 
 
 class Profile:
     def __init__(self) -> None:
         self._counts: Counter[str] = Counter()
-        self._seconds: dict[str, float] = {}
+        self._seconds: defaultdict[str, float] = defaultdict(float)
 
     def add(self, step: Step) -> None:
         kind = step.operator.kind
         self._counts[kind] += 1
         # The time of IF and WHILE is that of their subgraphs' operators, which come by themselves.
-        self._seconds[kind] = self._seconds.get(kind, 0) + (0 if step.operator.subgraphs else step.seconds)
+        if not step.operator.subgraphs:
+            self._seconds[kind] += step.seconds
 
     def table(self) -> list[str]:
         total = sum(self._seconds.values())
-        entries = [(kind, self._counts[kind], seconds) for kind, seconds in self._seconds.items()]
-        entries = [*sorted(entries, key=lambda entry: -entry[2]), ("total", self._counts.total(), total)]
-        rows = [[printable(k), str(n), f"{s * 1e3:.3f} ms", f"{s / (total or 1):.1%}"] for k, n, s in entries]
+
+        def row(title: str, count: int, seconds: float) -> list[str]:
+            share = seconds / total if total else 0
+            return [printable(title), str(count), f"{seconds * 1e3:.3f} ms", f"{share:.1%}"]
+
+        slowest_first = sorted(self._counts, key=lambda kind: -self._seconds[kind])
+        rows = [row(kind, self._counts[kind], self._seconds[kind]) for kind in slowest_first]
+        rows.append(row("total", self._counts.total(), total))
         return columns([["opcode", "runs", "time", "share"], *rows], right=(1, 2, 3))

@@ -172,8 +172,13 @@ class _ReferenceSession:
         self._interpreters: dict[Graph, Interpreter] = {}
 
     def prepare(self, entry: EntryPoint) -> None:
-        if entry.graph not in self._interpreters:
+        if entry.graph in self._interpreters:
+            return
+        sibling = next(iter(self._interpreters.values()), None)
+        if sibling is None:
             self._interpreters[entry.graph] = Interpreter(self._model, signature=entry.key)
+        else:
+            self._interpreters[entry.graph] = sibling.for_signature(entry.key)
 
     def run(self, entry: EntryPoint, inputs: Sequence[Array], into: Mapping[int, Array]) -> list[Array]:
         self.prepare(entry)
@@ -183,8 +188,8 @@ class _ReferenceSession:
         return np.zeros(shape, dtype)
 
     def reset(self, entry: EntryPoint) -> None:
-        for interpreter in self._interpreters.values():
-            interpreter.reset()
+        self.prepare(entry)
+        self._interpreters[entry.graph].reset()
 
     def close(self) -> None:
         self._interpreters.clear()
