@@ -1,4 +1,4 @@
-"""Running passes over a model until nothing changes."""
+"""Optimizing a model: pinning its shapes, running passes, and checking that its results stay."""
 
 from __future__ import annotations
 
@@ -8,18 +8,18 @@ from typing import TYPE_CHECKING
 
 from circle.analysis.structure import require_sound
 from circle.editing.pinning import pin_input_shapes
-from circle.ir import Model
+from circle.ir import Model, copy_model
 from circle.ir.metadata import drop_positional_metadata
-from circle.passes import folding, rope, select_passes
+from circle.ir.snapshot import restored_on_error
+from circle.passes import flag_of, select_passes
+from circle.passes.cleanup.folding import FOLD_SHAPE_ARITHMETIC
 from circle.passes.journal import Journal
-from circle.rewrite.driver import Driver, Pass
-from circle.rewrite.scope import Scope, scopes
-from circle.targets import Target, find_target
+from circle.passes.pipeline import run_passes
+from circle.rewrite.rules import Pass
+from circle.targets import DEFAULT_POLICY, find_target
 
 if TYPE_CHECKING:
     from circle.runtime.feeding import Inputs
-
-_MOST_ROUNDS = 100
 
 
 @dataclass
@@ -51,63 +51,46 @@ def optimize(
     With `verify`, the model runs before and after, on `inputs` or on seeded ones. A difference
     raises `CircleError` and leaves the model as it was.
     """
-    chosen = select_passes([passes] if isinstance(passes, str) else list(passes))
-    runtime = None if target is None else find_target(target)
-    require_sound(model)
+    names = [passes] if isinstance(passes, str) else list(passes)
     if not verify:
-        return _optimize(model, chosen, runtime, input_shapes)
-    from circle.ir import copy_model
+        return _optimize(model, names, target, input_shapes)
     from circle.runtime.diff import require_same_results
 
-    candidate = copy_model(model)
-    report = _optimize(candidate, chosen, runtime, input_shapes)
-    differences = require_same_results(model, candidate, inputs, seed)
+    require_sound(model)
+    original = copy_model(model)
+    with restored_on_error(model):
+        report = _optimize(model, names, target, input_shapes)
+        differences = require_same_results(original, model, inputs, seed)
     report.largest_difference = max((difference.largest for difference in differences), default=0.0)
     report.warnings += [f"'{each.name}' is only partly verified: {each.remark}" for each in differences if each.remark]
-    vars(model).update(vars(candidate))
     return report
 
 
-def _count(model: Model) -> int:
-    return sum(len(graph.operators) for graph in model.graphs)
-
-
 def _optimize(
-    model: Model, chosen: list[Pass], target: Target | None, input_shapes: Mapping[str, Sequence[int]] | None
+    model: Model, names: list[str], target: str | None, input_shapes: Mapping[str, Sequence[int]] | None
 ) -> OptimizeReport:
-    passes = [folding.FOLD_SHAPE_ARITHMETIC, *chosen] if input_shapes else list(chosen)
-    if (passes or target) and rope.DECOMPOSE_ROPE not in passes:
-        passes.append(rope.GUARD_ROPE)
-    if passes:
+    passes: list[Pass] = select_passes(names)
+    policy = DEFAULT_POLICY if target is None else find_target(target)
+    require_sound(model)
+    before = _operator_count(model)
+    journal = Journal([])
+    if passes or target or input_shapes:
         model.require_supported("cannot change a model that has")
+        if input_shapes:
+            pin_input_shapes(model, input_shapes)
+            passes.insert(0, FOLD_SHAPE_ARITHMETIC)
+        journal = run_passes(model, passes, policy)
+    lines = journal.summary_lines(named=set(map(flag_of, names)))
     if input_shapes:
-        pin_input_shapes(model, input_shapes)
-    before, journal = _count(model), Journal(passes)
-    warnings: list[str] = []
-    if passes:
-        with scopes(model) as each_scope:
-            for scope in each_scope:
-                _run_until_stable(scope, passes, target, journal)
-            warnings += journal.warnings(model, target)
-    if journal.rewrites or input_shapes:
-        warnings += drop_positional_metadata(model)
-    after = _count(model)
-    return OptimizeReport(
-        before, after, journal.changes(), journal.summary(before, after), journal.explanations(), warnings
-    )
+        lines.insert(0, "pinned the input shapes")
+        journal.warnings += drop_positional_metadata(model)
+    elif not journal.rewrite_count:
+        lines.append("nothing changed")
+    after = _operator_count(model)
+    separator = "\n" if len(lines) > 2 else "; "
+    summary = separator.join([*lines, f"{before} -> {after} operators"])
+    return OptimizeReport(before, after, journal.changes(), summary, journal.explanations(), journal.warnings)
 
 
-def _run_until_stable(scope: Scope, passes: Sequence[Pass], target: Target | None, journal: Journal) -> None:
-    driver, quiet = Driver(scope, target), 0
-    for each in list(passes) * _MOST_ROUNDS:
-        made = len(journal.rewrites)
-        for name in each.whole_graph(scope) if each.whole_graph else ():
-            journal.made(each, name)
-        for outcome in driver.sweep(each.rules) if each.rules else ():
-            if outcome.applied:
-                journal.made(each, outcome.name, outcome.text)
-            else:
-                journal.missed(each, scope, outcome)
-        quiet = quiet + 1 if len(journal.rewrites) == made else 0
-        if quiet == len(passes):
-            return
+def _operator_count(model: Model) -> int:
+    return sum(len(graph.operators) for graph in model.graphs)

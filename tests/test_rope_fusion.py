@@ -27,7 +27,7 @@ from support import (
 import circle
 from circle import passes
 from circle.ir import copy_model
-from circle.rewrite.driver import Pass, on
+from circle.rewrite.rules import Pass, on
 
 CORPUS = ("exports/*.circle", "exports/*.tflite", "rope-cases/*.circle")
 

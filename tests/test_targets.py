@@ -10,7 +10,9 @@ from sketches import single
 from support import LLAMA, ROOT, cli, each_shared, errors, normal, run, stored_values, values_path
 
 import circle
-from circle.targets import ONERT
+from circle.analysis.shapes import ModelShapes
+from circle.targets.onert import ONERT
+from circle.targets.onert.limits import OPCODES
 
 ROW, ROWS = (1, 1, 1, 8), (1, 1, 3, 8)
 X = (2, 2, 3, 8)
@@ -59,13 +61,13 @@ CASES = [
 @pytest.mark.parametrize(("opcode", "operands", "options"), CASES, ids=[case[0] for case in CASES])
 def test_the_verdict_is_what_onert_does(opcode, operands, options):
     model, inputs = single(opcode, *operands, **options)
-    verdict = ONERT.judge(model.graph.operators[0])
+    verdict = ONERT.judge(model.graph.operators[0], ModelShapes(model))
     predicted = "MATCH" if verdict is None else "WRONG" if verdict.is_wrong else "REFUSED"
     assert on_onert(model, inputs, run(model, inputs)) == predicted
 
 
 def needs_an_opcode_that_onert_lacks(path):
-    if not values_path(path).exists() or all(op.opcode in ONERT.opcodes for op in circle.load(path).all_operators()):
+    if not values_path(path).exists() or all(op.opcode in OPCODES for op in circle.load(path).all_operators()):
         return False
     return all(value.dtype.name in ("float32", "int32") for side in stored_values(path) for value in side)
 

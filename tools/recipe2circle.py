@@ -3,8 +3,7 @@ from __future__ import annotations
 import click
 
 import circle
-from circle.ir.opcodes import Opcode
-from circle.targets import ONERT
+from circle.targets.onert.precautions import silent_rope_faults
 
 from .common import command, default_output, external_option, require_distinct, save_model, seed_option, warn
 
@@ -19,7 +18,6 @@ def main(recipe: str, output: str | None, seed: int, external_buffers: bool) -> 
     output = output or default_output(recipe, ".circle")
     require_distinct(recipe, output)
     model = circle.load_recipe(recipe, seed=seed, on_warning=warn)
-    for op in model.all_operators():
-        if op.opcode is Opcode.ROPE and (verdict := ONERT.judge(op)) and verdict.is_wrong:
-            warn(f"{recipe}: '{op.name}': {verdict.reason}")
+    for warning in silent_rope_faults(model):
+        warn(f"{recipe}: {warning}")
     save_model(model, output, external_buffers=external_buffers)

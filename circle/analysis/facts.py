@@ -58,9 +58,8 @@ class Facts:
         return self._values[tensor]
 
     def forget(self, tensor: Tensor) -> None:
-        """Let go of a tensor that has left the model, with the memory of its value."""
+        """Free the value of a tensor that has left the model."""
         self._values.pop(tensor, None)
-        self.specs.pop(tensor, None)
 
     def _find_value(self, tensor: Tensor, depth: int) -> Array | None:
         if tensor.is_quantized or tensor.compression_type or tensor.dtype not in dtypes.STORAGE:

@@ -2,45 +2,47 @@
 
 from __future__ import annotations
 
-from circle.passes import activations, folding, matmuls, norms, redundancy, reshapes, rope
-from circle.rewrite.driver import Pass
+from circle.passes.cleanup import folding, identities, redundancy
+from circle.passes.layout import reshapes, transposes
+from circle.passes.linear import fused_activations, matmuls
+from circle.passes.rope import stages as rope
+from circle.passes.transformer import activations, attention, norms
+from circle.rewrite.rules import Pass
 from circle.support.errors import CircleError, suggestion
+from circle.targets.inlining import INLINE_COMPOSITES
 
 # Fusions come first: folding or simplifying one of their pieces could hide the whole. Merging
 # equal operators comes last, since it gives pieces a second use.
 O1: tuple[Pass, ...] = (
     redundancy.DEAD_CODE,
-    rope.FUSE_ROPE,
+    *rope.IN_O1,
     norms.FUSE_RMS_NORM,
     norms.FUSE_GAMMA,
     activations.FUSE_GELU,
     activations.FUSE_SOFTMAX,
     folding.FOLD_SHAPE,
     folding.FOLD_CONSTANTS,
-    *redundancy.IDENTITIES,
-    reshapes.MERGE_TRANSPOSES,
-    reshapes.CANCEL_TRANSPOSES,
+    *identities.PASSES,
+    transposes.MERGE_TRANSPOSES,
+    transposes.CANCEL_TRANSPOSES,
     matmuls.ADJOINTS,
     *reshapes.SUBSTITUTIONS,
-    matmuls.GROUPED_QUERIES,
+    *attention.IN_O1,
     reshapes.MERGE_RESHAPES,
     reshapes.IDENTITY_RESHAPES,
     matmuls.MATMUL_RESHAPES,
     redundancy.DUPLICATE_CONSTANTS,
     redundancy.COMMON_SUBEXPRESSIONS,
-    activations.FUSE_ACTIVATION,
+    fused_activations.FUSE_ACTIVATION,
 )
-PASSES: dict[str, Pass] = {
-    each.flag: each
-    for each in (
-        *O1,
-        folding.FOLD_MUL,
-        folding.FOLD_FULLY_CONNECTED,
-        norms.SQRT_DIV,
-        activations.DECOMPOSE_SOFTMAX,
-        rope.DECOMPOSE_ROPE,
-    )
-}
+_BY_NAME_ONLY = (
+    folding.FOLD_MUL,
+    folding.FOLD_FULLY_CONNECTED,
+    norms.SQRT_DIV,
+    activations.DECOMPOSE_SOFTMAX,
+    *rope.BY_NAME_ONLY,
+)
+PASSES: dict[str, Pass] = {each.flag: each for each in (INLINE_COMPOSITES, *O1, *_BY_NAME_ONLY)}
 # A pass, and the one that it would undo for ever.
 OPPOSITES = {
     rope.DECOMPOSE_ROPE.flag: rope.FUSE_ROPE.flag,
@@ -48,9 +50,13 @@ OPPOSITES = {
 }
 
 
+def flag_of(name: str) -> str:
+    return name.lstrip("-").replace("_", "-")
+
+
 def select_passes(names: list[str]) -> list[Pass]:
     """The named passes in running order. `O1` stands for all of its passes that no named one undoes."""
-    flags = {name.lstrip("-").replace("_", "-") for name in names}
+    flags = set(map(flag_of, names))
     for flag in sorted(flags - {"O1"}):
         if flag not in PASSES:
             raise CircleError(f"unknown pass '{flag}'{suggestion(flag, PASSES)}")

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from circle.analysis.structure import structure_findings
 from circle.analysis.verifier import check_model
 from circle.files.importer import load_damaged
 from circle.ir import Model
-from circle.ir.findings import Finding, place_of
+from circle.ir.findings import Finding
 from circle.support.errors import CircleError, StrPath
 from circle.targets import find_target
 
@@ -20,15 +21,6 @@ def verify(model: Model | StrPath, *, target: str | None = None) -> list[Finding
         except CircleError as error:
             return [Finding("error", "file", "file", str(error).removeprefix(f"{model}: "))]
     findings = check_model(model, damage)
-    if runtime:
-        if model.external_buffers and not runtime.reads_external_buffers:
-            findings.append(
-                Finding(
-                    "error", "target", "model", f"{runtime.name} does not read weights that lie after the flatbuffer"
-                )
-            )
-        for number, graph in enumerate(model.graphs):
-            for index, op in enumerate(graph.operators):
-                if verdict := runtime.judge(op):
-                    findings.append(Finding("error", "target", place_of(number, index, op), verdict.reason))
+    if runtime and not any(structure_findings(model)):
+        findings += runtime.findings(model)
     return findings

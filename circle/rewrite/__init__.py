@@ -1,1 +1,1 @@
-"""What passes are made with: a matcher, a builder for replacements, a driver, and a tracer."""
+"""What passes are made with: rules, a matcher, a builder for replacements, a driver, and a tracer."""

@@ -2,52 +2,68 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from circle.analysis.inference import infer_outputs
-from circle.builder import Operand, make_constant, make_operator
-from circle.ir import Operator, Shape, Tensor, signature_of
+from circle.builder import Builder, make_constant, make_options
+from circle.ir import Graph, Operator, Shape, Tensor, signature_of
 from circle.ir.arrays import Array
 from circle.ir.opcodes import Opcode
+from circle.ir.quantization import is_per_tensor
+from circle.ops import declaration_of
 from circle.rewrite.scope import Declined, Scope, require
 from circle.schema import TensorType
 from circle.support.errors import CircleError
-from circle.targets import Target
+
+# Another way to write a new operator, which gives the same result; None if it is right as it is.
+Spelling = Callable[["Build", Operator], Tensor | None]
 
 
-class Build:
-    """Adds operators to a graph. The driver takes them out again if the rule declines."""
+class Build(Builder):
+    """A builder inside a rule. The driver takes its operators out again if the rewrite is declined."""
 
-    def __init__(self, scope: Scope, target: Target | None) -> None:
-        self.scope, self.target = scope, target
+    def __init__(self, scope: Scope, graph: Graph, spellings: Mapping[Opcode, Spelling]) -> None:
+        super().__init__(graph, scope.specs)
+        self.scope = scope
         self.added: list[Operator] = []
         # What the rule wants the report to say of this rewrite.
         self.label = ""
-        self.stem = ""
-        self._names = {tensor.name for tensor in scope.graph.tensors}
+        self._stem = ""
+        self._spellings = spellings
         self._counts: dict[str, int] = {}
         self._shared: dict[Hashable, Tensor] = {}
         self._constants: dict[Hashable, Tensor] = {}
 
-    def _name(self, kind: str) -> str:
-        name = stem = f"{self.stem}/{kind}"
+    def start(self, scope: Scope, op: Operator) -> None:
+        """Begin a rewrite of `op`, after which the new tensors are named."""
+        self.scope = scope
+        self.added = []
+        self.label = ""
+        self._stem = op.name
+
+    def _name(self, wanted: str | None, kind: str) -> str:
+        name = stem = wanted or f"{self._stem}/{kind}"
         while name in self._names:
             self._counts[stem] = self._counts.get(stem, 0) + 1
             name = f"{stem}_{self._counts[stem]}"
         self._names.add(name)
         return name
 
-    def constant(self, values: ArrayLike, dtype: TensorType | None = None) -> Tensor:
-        """A constant. Asking for the same values again gives the same tensor."""
+    def constant(self, values: ArrayLike, dtype: TensorType | str | None = None, *, name: str | None = None) -> Tensor:
+        """A constant, which must not be changed: asking for the same values again gives the same tensor."""
         tensor = make_constant("", values, dtype)
-        key = tensor.dtype, tensor.shape, tensor.buffer and tensor.buffer.data
+        key = (tensor.dtype, tensor.shape, tensor.buffer and tensor.buffer.data)
         if key not in self._constants:
-            tensor.name, self._constants[key] = self._name("constant"), tensor
+            tensor.name = self._name(name, "constant")
+            self._constants[key] = tensor
         return self._constants[key]
+
+    def constant_like(self, template: Tensor, **changes: Any) -> Tensor:
+        """A new constant that differs from `template` in these fields, such as `shape` or `buffer`."""
+        return template.copy(name=self._name(None, "constant"), stored_shape=None, **changes)
 
     def flat_value(self, tensor: Tensor) -> Array:
         value = self.scope.value(tensor)
@@ -55,34 +71,41 @@ class Build:
             raise Declined(f"'{tensor.name}' is not constant")
         return value.ravel()
 
-    def op(self, opcode: Opcode, *inputs: Operand, dtype: TensorType | None = None, **options: Any) -> Tensor:
-        """An operator with one output. Inputs that are not tensors become constants."""
-        operands = [x if x is None or isinstance(x, Tensor) else self.constant(x) for x in inputs]
-        return self._add(make_operator(opcode, operands, (), options), dtype)
-
     def changed(self, original: Operator, *inputs: Tensor | None, version: int = 1, **options: Any) -> Tensor:
         """An operator like `original`, with other inputs or options."""
-        table = original.options or make_operator(original.opcode, (), (), {}).options
-        op = original.copy(inputs=inputs, options=table and table.replace(**options), bare_options_tag=0)
-        op.version = max(op.version, version)
-        return self._add(op, original.outputs[0].dtype)
+        table = original.options or make_options(original.opcode, {})
+        op = original.copy(
+            inputs=inputs,
+            outputs=(self._output(original.opcode, None, original.outputs[0]),),
+            options=table and table.replace(**options),
+            version=max(original.version, version),
+            bare_options_tag=0,
+        )
+        return self._add(op, is_described=True)[0]
 
-    def _add(self, op: Operator, dtype: TensorType | None) -> Tensor:
-        output = Tensor(self._name(op.opcode.name.lower()), op.operands[0].dtype if dtype is None else dtype)
-        if op.opcode is Opcode.RESHAPE:
-            output.quantization = op.operands[0].quantization
-        op.outputs = (output,)
+    def _add(self, op: Operator, *, is_described: bool) -> list[Tensor]:
+        """Shapes are always inferred here: a template gives only the type and the quantization."""
         try:
-            (spec,) = infer_outputs(op, self.scope.specs.of_inputs(op))
+            if not is_described:
+                self._infer_types(op)
+                _pass_quantization_on(op)
+            self._infer_shapes(op)
         except CircleError as error:
             raise Declined(f"the new {op.kind} would not fit: {error}") from None
-        require(spec.known_shape is not None, f"the rank of the new {op.kind} is unknown")
-        output.shape, self.scope.specs[output] = spec.shape, spec
-        self.added.append(self.scope.graph.add_operator(op))
-        return output
+        for output in op.outputs:
+            output.stored_shape = None
+        for operand in op.operands:
+            self.scope.facts.note_constant(operand)
+        self.added.append(self.graph.add_operator(op))
+        spelling = self._spellings.get(op.opcode)
+        respelled = spelling(self, op) if spelling else None
+        return [respelled] if respelled else list(op.outputs)
 
     def once(self, key: Hashable, make: Callable[[], Tensor]) -> Tensor:
-        """The tensor that `make` builds, shared by all rewrites that ask with the same key."""
+        """The tensor that `make` builds, shared by all rewrites in this graph that ask with the same key.
+
+        The key must hold all that `make` reads.
+        """
         tensor = self._shared.get(key)
         if tensor is None or not (tensor.producer or tensor.is_constant):
             tensor = self._shared[key] = make()
@@ -94,36 +117,64 @@ class Build:
         Where several dimensions are unknown, they are those of `x`, in order.
         """
         shape = tuple(shape)
-        if x.shape == shape:
+        if self.scope.shape(x) == shape:
             return x
         require(0 not in shape, "the tensor is empty")
         if shape.count(None) > 1:
             return self._reshape_keeping_unknowns(x, shape)
         x = self.scope.before_reshapes(x)
-        if x.shape == shape:
+        if self.scope.shape(x) == shape:
             return x
-        if x.is_constant and not x.sparsity and None not in shape:
-            return x.copy(name=self._name("constant"), shape=shape)
+        if x.is_constant and not x.sparsity and not x.is_quantized and None not in shape:
+            return self.constant_like(x, shape=shape)
         return self.reshape_operator(x, shape)
+
+    def reshape_origin(self, x: Tensor, shape: Shape) -> Tensor:
+        """The earliest tensor from which one reshape gives `x`'s values in this shape."""
+        return self.scope.before_reshapes(x) if shape.count(None) < 2 else x
+
+    def shared_reshape(self, x: Tensor, shape: Shape) -> Tensor:
+        """`reshape`, made once for all the rewrites that need it."""
+        if self.scope.shape(x) == shape:
+            return x
+        origin = self.reshape_origin(x, shape)
+        return self.once(("reshape", origin, shape), lambda: self.reshape(origin, shape))
 
     def reshape_operator(self, x: Tensor, shape: Shape) -> Tensor:
         sizes = signature_of(shape)
         return self.op(Opcode.RESHAPE, x, np.array(sizes, np.int32), new_shape=sizes)
 
     def _reshape_keeping_unknowns(self, x: Tensor, shape: Shape) -> Tensor:
-        if x.shape == (1, *shape):
+        own = self.scope.shape(x)
+        if own == (1, *shape):
             return self.op(Opcode.SQUEEZE, x, squeeze_dims=[0])
-        if shape == (1, *x.shape):
+        if shape == (1, *own):
             return self.op(Opcode.EXPAND_DIMS, x, 0)
-        require(x.shape.count(None) == shape.count(None), "too many dimensions are unknown")
-        unknown = iter([axis for axis, size in enumerate(x.shape) if size is None])
-        picks = [next(unknown) if size is None else len(x.shape) + i for i, size in enumerate(shape)]
-        own = self.op(Opcode.SHAPE, x, dtype=TensorType.INT32, out_type=TensorType.INT32)
-        sizes = self.op(Opcode.CONCATENATION, own, [size or 0 for size in shape])
-        return self.op(Opcode.RESHAPE, x, self.op(Opcode.GATHER, sizes, picks))
+        require(own.count(None) == shape.count(None), "too many dimensions are unknown")
+        # The new shape is picked from a list of x's sizes, followed by the new known ones.
+        unknown_axes = iter([axis for axis, size in enumerate(own) if size is None])
+        picks = [next(unknown_axes) if size is None else len(own) + i for i, size in enumerate(shape)]
+        own_sizes = self.op(Opcode.SHAPE, x, out_type=TensorType.INT32)
+        all_sizes = self.op(Opcode.CONCATENATION, own_sizes, [size or 0 for size in shape])
+        return self.op(Opcode.RESHAPE, x, self.op(Opcode.GATHER, all_sizes, picks))
 
     def columns(self, x: Tensor, start: int, stop: int) -> Tensor:
         """`x[..., start:stop]`."""
-        leading = len(x.shape) - 1
-        begin, end, mask = [0] * leading + [start], [0] * leading + [stop], (1 << leading) - 1
-        return self.op(Opcode.STRIDED_SLICE, x, begin, end, [1] * len(x.shape), begin_mask=mask, end_mask=mask)
+        leading = len(self.scope.shape(x)) - 1
+        begin = [0] * leading + [start]
+        end = [0] * leading + [stop]
+        whole_axes = (1 << leading) - 1
+        strides = [1] * (leading + 1)
+        return self.op(Opcode.STRIDED_SLICE, x, begin, end, strides, begin_mask=whole_axes, end_mask=whole_axes)
+
+
+def _pass_quantization_on(op: Operator) -> None:
+    """An operator that only moves stored values gives them the meaning that they had."""
+    declaration = declaration_of(op)
+    if declaration is None or declaration.values != "moved":
+        return
+    source = declaration.inputs_in_role(op, "T")[0]
+    if source.is_quantized:
+        require(is_per_tensor(source), f"'{source.name}' has more than one scale")
+        for output in op.outputs:
+            output.quantization = source.quantization

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from types import EllipsisType
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from circle.ir import Operator, Tensor, dtypes
+from circle.analysis.axes import RESHAPES
+from circle.ir import Operator, Tensor, arrays, dtypes
 from circle.ir.opcodes import Opcode
 from circle.rewrite.build import Build
-from circle.rewrite.driver import Replacement, Rule
-from circle.rewrite.scope import RESHAPES, Declined, Scope
+from circle.rewrite.rules import Replacement, Rule
+from circle.rewrite.scope import Allow, Declined, Scope
 
 # Five significant digits are as few as people write: 0.70711, 0.79788.
 _CONSTANT_TOLERANCE = 1e-5
@@ -29,6 +32,11 @@ class Match(NamedTuple):
     def binding(self, name: str, value: object) -> Match:
         return Match(self.scope, {**self.bound, name: value}, self.ops, self.fault)
 
+    def agreeing(self, name: str, value: object) -> Iterator[Match]:
+        """This match with `name` bound to `value`, unless it is bound to something else."""
+        if self.bound.get(name, value) == value:
+            yield self.binding(name, value)
+
     def through(self, op: Operator) -> Match:
         return Match(self.scope, self.bound, (*self.ops, op), self.fault or self.scope.obstacle(op))
 
@@ -39,6 +47,10 @@ class Pattern:
 
     def match(self, tensor: Tensor, so_far: Match) -> Iterator[Match]:
         raise NotImplementedError
+
+    def match_absent(self, so_far: Match) -> Iterator[Match]:
+        """The matches of an optional input that the operator does not have."""
+        return iter(())
 
     def inverse(self) -> Pattern | None:
         """A pattern for 1 / self, with which a division can stand for a product."""
@@ -70,11 +82,13 @@ def _pattern(value: Pattern | float) -> Pattern:
     return value if isinstance(value, Pattern) else Number(value)
 
 
-def _match_all(patterns: Sequence[Pattern], tensors: Sequence[Tensor], so_far: Match) -> Iterator[Match]:
+def _match_all(patterns: Sequence[Pattern], tensors: Sequence[Tensor | None], so_far: Match) -> Iterator[Match]:
     if not patterns:
         yield so_far
         return
-    for partial in patterns[0].match(tensors[0], so_far):
+    tensor = tensors[0] if tensors else None
+    matches = patterns[0].match(tensor, so_far) if tensor else patterns[0].match_absent(so_far)
+    for partial in matches:
         yield from _match_all(patterns[1:], tensors[1:], partial)
 
 
@@ -82,7 +96,8 @@ class Named(Pattern):
     """Any tensor, or one that matches `inner`. Every use of the name is the same tensor."""
 
     def __init__(self, name: str, inner: Pattern | None = None) -> None:
-        self.name, self.inner = name, inner
+        self.name = name
+        self.inner = inner
 
     def match(self, tensor: Tensor, so_far: Match) -> Iterator[Match]:
         if self.name in so_far.bound:
@@ -106,27 +121,30 @@ class Constant(Named):
             yield from super().match(tensor, so_far)
 
 
+class Maybe(Named):
+    """An optional input, such as a bias. The name is bound to None if it is absent."""
+
+    def match_absent(self, so_far: Match) -> Iterator[Match]:
+        if so_far.bound.get(self.name) is None:
+            yield so_far.binding(self.name, None)
+
+
 class Number(Pattern):
     """A constant whose elements are all one number: this number, or any that is then bound to a name."""
 
     def __init__(self, wanted: float | str, *, inverted: bool = False) -> None:
-        self.wanted, self.inverted = wanted, inverted
+        self.wanted = wanted
+        self.inverted = inverted
 
     def match(self, tensor: Tensor, so_far: Match) -> Iterator[Match]:
-        value = so_far.scope.value(tensor) if tensor.dtype in dtypes.FLOATS else None
-        if value is None or not value.size or (value.size > 1 and (value != value.flat[0]).any()):
+        number = _the_one_number(tensor, so_far)
+        if number is None or (self.inverted and number == 0):
             return
-        if value.size > 1 and any(None in operand.shape for op in so_far.ops for operand in op.operands):
-            return  # It might widen a dimension that turns out to be 1.
-        number = float(value.flat[0])
         if isinstance(self.wanted, str):
-            if number or not self.inverted:
-                yield so_far.binding(self.wanted, 1 / number if self.inverted else number)
+            yield from so_far.agreeing(self.wanted, 1 / number if self.inverted else number)
             return
         wanted = 1 / self.wanted if self.inverted else self.wanted
-        # A number that a float holds exactly, such as 0.5 or 3, is never written approximately.
-        tolerance = 0 if float(np.float32(wanted)) == wanted else _CONSTANT_TOLERANCE
-        if abs(number - wanted) <= tolerance * abs(wanted) or number == float(np.asarray(wanted, value.dtype)):
+        if _stands_for(number, wanted, tensor):
             yield so_far
         elif not so_far.fault:
             yield so_far._replace(fault=f"'{tensor.name}' is {number:.7g}, not {wanted:.7g}")
@@ -135,20 +153,84 @@ class Number(Pattern):
         return Number(self.wanted, inverted=not self.inverted)
 
 
-class Op(Pattern):
-    """The result of an operator. A custom operator goes by its code."""
+def _the_one_number(tensor: Tensor, so_far: Match) -> float | None:
+    scope = so_far.scope
+    value = scope.value(tensor) if tensor.dtype in dtypes.FLOATS else None
+    if value is None or value.size == 0:
+        return None
+    if value.size > 1:
+        # It might widen a dimension that turns out to be 1.
+        meets_unknown_size = any(None in scope.shape(operand) for op in so_far.ops for operand in op.operands)
+        if meets_unknown_size or (value != value.flat[0]).any():
+            return None
+    return float(value.flat[0])
 
-    def __init__(self, opcode: Opcode | str, *operands: Pattern | float) -> None:
-        self.custom_code = opcode if isinstance(opcode, str) else None
-        self.roots = (Opcode.CUSTOM if isinstance(opcode, str) else opcode,)
-        self.operands = [_pattern(operand) for operand in operands]
+
+def _stands_for(number: float, wanted: float, tensor: Tensor) -> bool:
+    if number == float(np.asarray(wanted, arrays.numpy_dtype(tensor.dtype))):
+        return True
+    # A number that a float holds exactly, such as 0.5 or 3, is never written approximately.
+    is_exact = float(np.float32(wanted)) == wanted
+    return not is_exact and abs(number - wanted) <= _CONSTANT_TOLERANCE * abs(wanted)
+
+
+class Option(NamedTuple):
+    """In `Op`, an option that may have any value, which is bound to this name."""
+
+    name: str
+
+
+class Op(Pattern):
+    """The first result of an operator with this opcode, one of several, or this custom code.
+
+    `...` stands for any further inputs. Options are given as the value that they must have, or as
+    `Option(name)`. `name` binds the operator itself.
+    """
+
+    def __init__(
+        self,
+        opcodes: Opcode | Collection[Opcode] | str,
+        *operands: Pattern | float | EllipsisType,
+        name: str | None = None,
+        **options: Any,
+    ) -> None:
+        self.custom_code = None
+        if isinstance(opcodes, str):
+            self.custom_code = opcodes
+            opcodes = Opcode.CUSTOM
+        self.roots = (opcodes,) if isinstance(opcodes, Opcode) else tuple(opcodes)
+        self.operands = [_pattern(operand) for operand in operands if not isinstance(operand, EllipsisType)]
+        self.takes_more = len(self.operands) < len(operands)
+        self.name = name
+        self.options = options
 
     def match(self, tensor: Tensor, so_far: Match) -> Iterator[Match]:
         op = tensor.producer
-        if not op or op.opcode is not self.roots[0] or (self.custom_code and op.custom_code != self.custom_code):
+        if op is None or op.opcode not in self.roots or op.outputs[0] is not tensor:
             return
-        if len(op.operands) == len(self.operands) and so_far.scope.is_understood(op):
-            yield from _match_all(self.operands, op.operands, so_far.through(op))
+        if self.custom_code and op.custom_code != self.custom_code:
+            return
+        if any(op.inputs[len(self.operands) :]) and not self.takes_more:
+            return
+        if not so_far.scope.is_understood(op):
+            return
+        with_options = self._with_options(op, so_far.through(op))
+        if with_options:
+            yield from _match_all(self.operands, op.inputs, with_options)
+
+    def _with_options(self, op: Operator, so_far: Match) -> Match | None:
+        bindings: list[tuple[str, object]] = [(self.name, op)] if self.name else []
+        for option, wanted in self.options.items():
+            if isinstance(wanted, Option):
+                bindings.append((wanted.name, op.option(option)))
+            elif op.option(option) != wanted:
+                return None
+        for name, value in bindings:
+            agreed = next(so_far.agreeing(name, value), None)
+            if agreed is None:
+                return None
+            so_far = agreed
+        return so_far
 
 
 class AnyOf(Pattern):
@@ -182,9 +264,10 @@ class Reshaped(Pattern):
 
     def match(self, tensor: Tensor, so_far: Match) -> Iterator[Match]:
         while op := so_far.scope.producer(tensor, *RESHAPES):
-            if op.opcode is Opcode.RESHAPE and tensor.shape.count(None) > 1:
+            if op.opcode is Opcode.RESHAPE and so_far.scope.shape(tensor).count(None) > 1:
                 return  # It might swap them.
-            tensor, so_far = op.operands[0], so_far.through(op)
+            so_far = so_far.through(op)
+            tensor = op.operands[0]
         yield from self.inner.match(tensor, so_far)
 
     def inverse(self) -> Pattern | None:
@@ -204,51 +287,71 @@ class Product(Pattern):
         self._spellings: dict[Opcode, list[Pattern]] = {}
 
     def _spell(self) -> Iterator[Op]:
-        count, seen = len(self.factors), set()
+        count = len(self.factors)
         if len(set(self.factors)) == 1:
             yield Op(Opcode.POW, self.factors[0], count)
             if count == 2:
                 yield Op(Opcode.SQUARE, self.factors[0])
-        for on_left in itertools.product([True, False], repeat=count):
+        for left, right in self._groupings():
+            yield Op(Opcode.MUL, left, right)
+            if divisor := right.inverse():
+                yield Op(Opcode.DIV, left, divisor)
+
+    def _groupings(self) -> Iterator[tuple[Pattern, Pattern]]:
+        """Each distinct way to share the factors out between two operands."""
+        seen = set()
+        for on_left in itertools.product([True, False], repeat=len(self.factors)):
             left = tuple(itertools.compress(self.factors, on_left))
-            right = [factor for factor, chosen in zip(self.factors, on_left, strict=True) if not chosen]
+            right = tuple(itertools.compress(self.factors, [not chosen for chosen in on_left]))
             if left and right and left not in seen:
                 seen.add(left)
-                first, second = (Product(side) if len(side) > 1 else side[0] for side in (left, right))
-                yield Op(Opcode.MUL, first, second)
-                if divisor := second.inverse():
-                    yield Op(Opcode.DIV, first, divisor)
+                yield _product_of(left), _product_of(right)
 
     def match(self, tensor: Tensor, so_far: Match) -> Iterator[Match]:
+        if tensor.producer is None:
+            return
         if not self._spellings:
             for spelling in self._spell():
                 self._spellings.setdefault(spelling.roots[0], []).append(spelling)
-        for candidate in self._spellings.get(tensor.producer.opcode, ()) if tensor.producer else ():
+        for candidate in self._spellings.get(tensor.producer.opcode, ()):
             yield from candidate.match(tensor, so_far)
 
 
-def rule(pattern: Pattern, *, needs: Sequence[Opcode] = ()) -> Callable[[Callable[..., Replacement]], Rule]:
+def _product_of(factors: Sequence[Pattern]) -> Pattern:
+    return Product(factors) if len(factors) > 1 else factors[0]
+
+
+def rule(
+    pattern: Pattern, *, allow: Collection[Allow] = (), needs: Collection[Opcode] = (), must_shrink: bool = False
+) -> Callable[[Callable[..., Replacement]], Rule]:
     """A rule from a pattern and a function, which gets `build` and the pattern's names.
 
-    `needs` are opcodes of which a match has at least one; graphs with none are not searched.
+    The function is called only if the rule allows every operator of the match, and nothing outside
+    reads one of its intermediates. `needs` are opcodes of which a match has at least one.
     """
 
     def decorate(rewrite: Callable[..., Replacement]) -> Rule:
-        def apply(build: Build, root: Operator) -> Replacement:
-            reason = None
-            for match in pattern.match(root.outputs[0], Match(build.scope, {})):
-                try:
-                    _require_clean(match, root)
-                    return rewrite(build, **match.bound)
-                except Declined as declined:
-                    reason = reason if reason and match.fault else declined
-            if reason:
-                raise reason
-            return None
-
-        return Rule(apply, frozenset(pattern.roots), needs=frozenset(needs))
+        apply = functools.partial(_rewrite_first_match, pattern, rewrite)
+        return Rule(apply, frozenset(pattern.roots), frozenset(allow), must_shrink, frozenset(needs), explains=True)
 
     return decorate
+
+
+def _rewrite_first_match(
+    pattern: Pattern, rewrite: Callable[..., Replacement], build: Build, root: Operator
+) -> Replacement:
+    reason = None
+    for match in pattern.match(root.outputs[0], Match(build.scope, {})):
+        try:
+            _require_clean(match, root)
+            return rewrite(build, **match.bound)
+        except Declined as declined:
+            # The reason of a match that got as far as the function says the most.
+            if reason is None or not match.fault:
+                reason = declined
+    if reason:
+        raise reason
+    return None
 
 
 def _require_clean(match: Match, root: Operator) -> None:
@@ -256,7 +359,6 @@ def _require_clean(match: Match, root: Operator) -> None:
         raise Declined(match.fault)
     for op in match.ops:
         tensor = op.outputs[0]
-        if op is not root and (
-            match.scope.is_visible(tensor) or any(user not in match.ops for user in tensor.consumers)
-        ):
+        is_read_outside = any(reader not in match.ops for reader in tensor.consumers)
+        if op is not root and (is_read_outside or match.scope.is_visible(tensor)):
             raise Declined(f"'{tensor.name}' is also used elsewhere")

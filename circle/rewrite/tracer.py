@@ -14,26 +14,28 @@ from typing import NamedTuple
 
 import numpy as np
 
+from circle.analysis.axes import (
+    ALONG_AXES,
+    RESHAPES,
+    SLICES,
+    data_inputs,
+    first_moved_axis,
+    has_known_bounds,
+    slice_index,
+)
+from circle.analysis.symbols import Symbols
 from circle.ir import Operator, Shape, Tensor
 from circle.ir.arrays import Array
 from circle.ir.opcodes import Opcode
 from circle.ops import DECLARATIONS
 from circle.ops.registry import arguments_for, results_of
-from circle.rewrite.axes import (
-    ALONG_AXES,
-    SLICES,
-    LeadingAxes,
-    data_inputs,
-    first_moved_axis,
-    has_known_bounds,
-    keeps_unknown_axes,
-    slice_index,
-)
-from circle.rewrite.scope import RESHAPES, Scope
+from circle.rewrite.scope import Scope
 from circle.support.errors import CircleError
 
 _SIGNS = (Opcode.NEG, Opcode.MUL, Opcode.DIV, Opcode.SUB)
 FOLLOWED = frozenset((*RESHAPES, *SLICES, *ALONG_AXES, *_SIGNS))
+# Where a constant that flips signs can stand: c * x, x * c, x / c, 0 - x.
+_SIGN_POSITIONS = {Opcode.MUL: (1, 0), Opcode.DIV: (1,), Opcode.SUB: (0,)}
 _WIDEST_ROW = 1 << 16
 _DEEPEST = 24
 
@@ -43,9 +45,18 @@ class Rows(NamedTuple):
     width: int
 
 
+class Source(NamedTuple):
+    """Rows at which labels start: where among the labels those are, and which of its columns."""
+
+    rows: Rows
+    places: Array
+    columns: Array
+
+
 def leading_rank(shape: Shape, width: int) -> int | None:
     """How many axes come before those that make up a row; None if no trailing axes do."""
-    found, size = (len(shape) if width == 1 else None), 1
+    found = len(shape) if width == 1 else None
+    size = 1
     for axis in reversed(range(len(shape))):
         size *= shape[axis] or 0
         if size == width:
@@ -55,9 +66,10 @@ def leading_rank(shape: Shape, width: int) -> int | None:
     return found
 
 
-def _known(shape: Shape) -> tuple[int, ...] | None:
-    sizes = tuple([size for size in shape if size])
-    return sizes if len(sizes) == len(shape) and math.prod(sizes) <= _WIDEST_ROW else None
+def _row_shape(trailing: Shape) -> tuple[int, ...] | None:
+    """These sizes, if all are known and a row of them is worth tracing."""
+    sizes = tuple([size for size in trailing if size])
+    return sizes if len(sizes) == len(trailing) and math.prod(sizes) <= _WIDEST_ROW else None
 
 
 class Tracer:
@@ -69,7 +81,10 @@ class Tracer:
         self.passed: set[Rows] = set()
         self.stops: list[str] = []
         self.passed_a_factor = False
-        self._scope, self._axes, self._through_factors = scope, LeadingAxes(scope), through_factors
+        self._scope = scope
+        self._shape = scope.shape
+        self._symbols = Symbols(scope.specs)
+        self._through_factors = through_factors
         self._sources: list[Rows] = []
         self._first_labels = [1]
         self._depth = 0
@@ -82,34 +97,36 @@ class Tracer:
             self._depth += 1
             labels = self._through_producer(tensor, width) if self._depth < _DEEPEST else None
             self._depth -= 1
-            if labels is None:
-                first = self._first_labels[-1]
-                self._sources.append(rows)
-                self._first_labels.append(first + width)
-                labels = np.arange(first, first + width)
-            self.labels[rows] = labels
+            self.labels[rows] = self._new_labels(rows) if labels is None else labels
         return self.labels[rows]
 
-    def sources(self, labels: Array) -> Iterator[tuple[Rows, Array, Array]]:
-        """For each tensor at which these labels start: where they are, and which of its columns."""
-        unsigned, firsts = np.abs(labels), self._first_labels
-        lowest, highest = (bisect.bisect(firsts, int(label)) - 1 for label in (unsigned.min(), unsigned.max()))
+    def sources(self, labels: Array) -> Iterator[Source]:
+        unsigned = np.abs(labels)
+        firsts = self._first_labels
+        lowest = bisect.bisect(firsts, int(unsigned.min())) - 1
+        highest = bisect.bisect(firsts, int(unsigned.max())) - 1
         for number in range(lowest, highest + 1):
-            here = (unsigned >= firsts[number]) & (unsigned < firsts[number + 1])
-            if number in (lowest, highest) or here.any():
-                yield self._sources[number], here, unsigned[here] - firsts[number]
+            places = (unsigned >= firsts[number]) & (unsigned < firsts[number + 1])
+            if number in (lowest, highest) or places.any():
+                yield Source(self._sources[number], places, unsigned[places] - firsts[number])
+
+    def _new_labels(self, rows: Rows) -> Array:
+        first = self._first_labels[-1]
+        self._sources.append(rows)
+        self._first_labels.append(first + rows.width)
+        return np.arange(first, first + rows.width)
 
     def _stop(self, op: Operator, reason: str) -> None:
         self.stops.append(f"the {op.kind} '{op.name}' {reason}")
 
     def _through_producer(self, tensor: Tensor, width: int) -> Array | None:
-        op, scope = tensor.producer, self._scope
-        if not op or op.opcode not in FOLLOWED or not scope.is_understood(op):
+        op = tensor.producer
+        if op is None or op.opcode not in FOLLOWED or not self._scope.is_understood(op):
             return None
-        if obstacle := scope.obstacle(op):
+        if obstacle := self._scope.obstacle(op):
             self.stops.append(obstacle)
             return None
-        lead = leading_rank(tensor.shape, width)
+        lead = leading_rank(self._shape(tensor), width)
         if op.opcode in RESHAPES:
             return self._through_reshape(op, lead, width)
         if lead is None:
@@ -120,82 +137,102 @@ class Tracer:
         return labels.ravel() if labels is not None and labels.size == width else None
 
     def _through_reshape(self, op: Operator, lead: int | None, width: int) -> Array | None:
-        source = op.operands[0]
-        # One unknown size follows from the element count. Two could have been swapped.
-        if max(source.shape.count(None), op.outputs[0].shape.count(None)) < 2:
-            is_kept = True
-        elif op.opcode is Opcode.RESHAPE:
-            is_kept = (
-                lead is not None and leading_rank(source.shape, width) == lead and self._axes.kept_by_reshape(op, lead)
-            )
-        else:
-            is_kept = keeps_unknown_axes(op)
-        if not is_kept:
+        if not self._keeps_unknown_sizes(op, lead, width):
             self._stop(op, "may not keep the unknown dimensions")
             return None
-        return self.trace(source, width)
+        return self.trace(op.operands[0], width)
+
+    def _keeps_unknown_sizes(self, op: Operator, lead: int | None, width: int) -> bool:
+        before = self._shape(op.operands[0])
+        after = self._shape(op.outputs[0])
+        # One unknown size follows from the element count. Two could have been swapped.
+        if before.count(None) < 2 and after.count(None) < 2:
+            return True
+        if op.opcode is not Opcode.RESHAPE:
+            return self._symbols.keeps_unknown_axes(op)
+        if lead is None or leading_rank(before, width) != lead:
+            return False
+        return self._symbols.keeps_leading_axes(op, lead)
 
     def _through_sign(self, op: Operator, lead: int, width: int) -> Array | None:
         if op.opcode is Opcode.NEG:
             return -self.trace(op.operands[0], width)
-        shape = op.outputs[0].shape
-        for position in {Opcode.MUL: (1, 0), Opcode.DIV: (1,), Opcode.SUB: (0,)}[op.opcode]:
-            constant, data = self._scope.value(op.operands[position]), op.operands[1 - position]
-            if constant is None or not constant.size or data.shape != shape:
+        shape = self._shape(op.outputs[0])
+        for position in _SIGN_POSITIONS[op.opcode]:
+            constant = self._scope.value(op.operands[position])
+            data = op.operands[1 - position]
+            if constant is None or not constant.size or self._shape(data) != shape:
                 continue
             if op.opcode is Opcode.SUB:
                 return None if constant.any() else -self.trace(data, width)
-            if self._through_factors and abs(constant.flat[0]) == 1:
-                row_shape = _known(shape[lead:]) or ()
-                signs = np.broadcast_to(constant, np.broadcast_shapes(constant.shape, row_shape)).reshape(-1, width)
-                if (np.abs(signs[0]) == 1).all() and (signs == signs[0]).all():
-                    self.passed_a_factor = True
-                    return np.asarray(self.trace(data, width) * signs[0].astype(int))
+            signs = _signs_of_a_row(constant, shape[lead:], width) if self._through_factors else None
+            if signs is not None:
+                self.passed_a_factor = True
+                return np.asarray(self.trace(data, width) * signs)
         return None
 
     def _row(self, tensor: Tensor, lead: int) -> Array | None:
         """The labels of one row, in the shape of the tensor's trailing axes."""
-        shape = _known(tensor.shape[lead:])
+        shape = _row_shape(self._shape(tensor)[lead:])
         return None if shape is None else self.trace(tensor, math.prod(shape)).reshape(shape)
 
     def _through_slice(self, op: Operator, lead: int) -> Array | None:
-        source, index = op.operands[0], slice_index(self._scope, op)
+        source = op.operands[0]
+        index = slice_index(self._scope.specs, op)
         if index is None:
             self._stop(op, "has bounds that are not constant")
             return None
-        axis = 0
-        kept: list[bool] = []
-        while len(kept) < lead:
+        source_axis = output_axis = 0
+        while output_axis < lead:
             entry = index.pop(0)
-            if entry is None:
-                kept.append(True)
+            if entry is None:  # A new axis of size 1.
+                output_axis += 1
                 continue
-            if isinstance(entry, slice) and self._axes.is_whole(entry, source, axis):
-                kept.append(source.shape[axis] == op.outputs[0].shape[len(kept)])
-            elif not isinstance(entry, int) or source.shape[axis] != 1:
-                self._stop(op, f"does not keep axis {axis} whole and in order")
+            size = self._shape(source)[source_axis]
+            if self._symbols.takes_whole_axis(entry, source, source_axis):
+                if size != self._shape(op.outputs[0])[output_axis]:
+                    return None
+                output_axis += 1
+            elif not isinstance(entry, int) or size != 1:
+                self._stop(op, f"does not keep axis {source_axis} whole and in order")
                 return None
-            axis += 1
-        row = self._row(source, axis) if all(kept) and all(map(has_known_bounds, index)) else None
+            source_axis += 1
+        row = self._row(source, source_axis) if all(map(has_known_bounds, index)) else None
         return None if row is None else row[(*index, ...)]
 
     def _through_move(self, op: Operator, output: Tensor, lead: int) -> Array | None:
-        data, axis = data_inputs(op), first_moved_axis(self._scope, op)
+        axis = first_moved_axis(self._scope.specs, op)
         if axis < lead:
             self._stop(op, f"moves data along axis {axis}, not the last one")
             return None
+        data = set(data_inputs(op))
         operands = []
         for tensor in op.operands:
-            if tensor in data:
-                row = self._row(tensor, lead) if tensor.shape[:lead] == output.shape[:lead] else None
-                operands.append(None if row is None else row.reshape((1,) * lead + row.shape))
-            else:
-                operands.append(self._scope.value(tensor))
-            if operands[-1] is None:
+            value = self._one_row_of(tensor, output, lead) if tensor in data else self._scope.value(tensor)
+            if value is None:
                 return None
+            operands.append(value)
         kernel = DECLARATIONS[op.opcode].kernel
         try:
             result = kernel(*operands, **arguments_for(kernel, op))
         except CircleError:  # An index out of range, which running the model will report.
             return None
         return np.asarray(results_of(result)[op.outputs.index(output)])
+
+    def _one_row_of(self, tensor: Tensor, output: Tensor, lead: int) -> Array | None:
+        """A row's labels at the tensor's own rank, so that the operator's kernel can move them."""
+        if self._shape(tensor)[:lead] != self._shape(output)[:lead]:
+            return None
+        row = self._row(tensor, lead)
+        return None if row is None else row.reshape((1,) * lead + row.shape)
+
+
+def _signs_of_a_row(constant: Array, trailing: Shape, width: int) -> Array | None:
+    """A factor for each column, if the constant has only 1 and -1, and the same ones in every row."""
+    if abs(constant.flat[0]) != 1:
+        return None
+    full_shape = np.broadcast_shapes(constant.shape, _row_shape(trailing) or ())
+    rows = np.broadcast_to(constant, full_shape).reshape(-1, width)
+    if (np.abs(rows[0]) != 1).any() or (rows != rows[0]).any():
+        return None
+    return np.asarray(rows[0].astype(int))

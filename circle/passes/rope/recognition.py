@@ -1,8 +1,17 @@
-"""Recognising a rotation by what it computes.
+"""Recognising a rotation by what it computes, however it is spelled.
 
-Each column of the result is traced to a sum of two products, and each product to a column of data
-and a column of a table. It is RoPE if the two data columns of result column j are x[j] and its
-partner, for some tensor x. That covers `x*cos ± moved(x)*sin` and `join(a*c - b*s, b*c + a*s)` alike.
+Take an x of four columns, and this graph:
+
+    a, b = SPLIT(x)      t = CONCATENATION(NEG(b), a)      y = ADD(MUL(x, c), MUL(t, s))
+
+1. Each column of y is traced back to a sum, and each of its two terms to a product. Here both
+   steps are direct; in `join(a*c - b*s, b*c + a*s)` they pass the join.
+2. One operand of each product is taken for the data, and is traced back in turn. x's columns have
+   the labels 1 to 4, so the first terms read (1, 2, 3, 4), and the second ones (-3, -4, 1, 2).
+3. Column j of a rotation reads x[j] and its partner. In GPT_NEOX the partners are (3, 4, 1, 2),
+   which fits, so this x is the rotation's.
+4. What multiplies x[j] is the cos table, and what multiplies the partner is the sin table. ROPE
+   negates the first two partners itself, so any sign that differs from (-, -, +, +) goes into the table.
 """
 
 from __future__ import annotations
@@ -14,7 +23,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from circle.ir import Operator, Shape, Tensor, dtypes
+from circle.ir import Operator, Shape, Tensor
 from circle.ir.arrays import Array
 from circle.ir.opcodes import Opcode
 from circle.ops.rope import turn
@@ -65,11 +74,6 @@ class _Product(NamedTuple):
     columns: Array
 
 
-def _rows_of(tensor: Tensor, width: int) -> Shape | None:
-    lead = leading_rank(tensor.shape, width)
-    return None if lead is None else without_ones(tensor.shape[:lead])
-
-
 def _broadcasts_to(rows: Shape | None, wider: Shape | None) -> bool:
     """Whether `wider` is `rows`, but for unknown sizes that a table has settled."""
     if rows is None or wider is None or len(rows) != len(wider):
@@ -94,7 +98,11 @@ def find_rotation(scope: Scope, parts: Sequence[Rows]) -> Rotation | None:
 
 class _Search:
     def __init__(self, scope: Scope, outer: Tracer, parts: Sequence[Rows]) -> None:
-        self._scope, self._outer, self._inner = scope, outer, Tracer(scope)
+        self._scope = scope
+        self._shape = scope.shape
+        # One tracer follows the result back to the products, and the other their operands back to x.
+        self._outer = outer
+        self._inner = Tracer(scope)
         self._result = np.concatenate([outer.trace(*part) for part in parts])
         self._width = len(self._result)
         self._terms = np.zeros((2, self._width), int)
@@ -119,13 +127,22 @@ class _Search:
             raise Declined(self._obstacle or reason)
         return None
 
+    def _rows_of(self, tensor: Tensor, width: int) -> Shape | None:
+        shape = self._shape(tensor)
+        lead = leading_rank(shape, width)
+        return None if lead is None else without_ones(shape[:lead])
+
+    def _same_row(self, operand: Tensor, result: Rows) -> bool:
+        """Whether an operand of an elementwise operator has the result's row, without broadcasting."""
+        shape = self._shape(result.tensor)
+        lead = leading_rank(shape, result.width)
+        return lead is not None and at_rank(self._shape(operand), len(shape))[lead:] == shape[lead:]
+
     def _arithmetic(self, tensor: Tensor, *opcodes: Opcode) -> Operator | None:
         op = tensor.producer
         if not op or op.opcode not in opcodes or not self._scope.is_understood(op):
             return None
         self._obstacle = self._obstacle or self._scope.obstacle(op)
-        if tensor.dtype not in dtypes.FLOATS:
-            self._obstacle = self._obstacle or f"'{tensor.name}' is {tensor.dtype.name}"
         return op
 
     def _find_sums(self) -> bool:
@@ -135,11 +152,13 @@ class _Search:
                 return False
             self._sums.append(rows)
             for side, operand in enumerate(op.operands):
-                if not _broadcasts_to(_rows_of(operand, rows.width), _rows_of(*rows)) or not _same_row(operand, rows):
+                if not _broadcasts_to(self._rows_of(operand, rows.width), self._rows_of(*rows)) or not self._same_row(
+                    operand, rows
+                ):
                     self._obstacle = self._obstacle or "the two products differ in shape"
                 labels = self._outer.trace(operand, rows.width)
                 for product, _, _ in self._outer.sources(labels):
-                    if _rows_of(*product) != _rows_of(operand, rows.width):
+                    if self._rows_of(*product) != self._rows_of(operand, rows.width):
                         self._obstacle = self._obstacle or "a product is regrouped before the sum"
                 sign = -1 if side and op.opcode is Opcode.SUB else 1
                 self._terms[side, places] = labels[columns] * np.sign(self._result[places]) * sign
@@ -159,7 +178,8 @@ class _Search:
         return [
             index
             for index, operand in enumerate(product.op.operands)
-            if _same_row(operand, output) and _broadcasts_to(_rows_of(operand, product.width), _rows_of(*output))
+            if self._same_row(operand, output)
+            and _broadcasts_to(self._rows_of(operand, product.width), self._rows_of(*output))
         ]
 
     def _data_rows(self, choice: Sequence[int]) -> list[Rows]:
@@ -176,7 +196,7 @@ class _Search:
                     rows not in direct,
                     rows not in tracer.passed,
                     bool((np.diff(np.abs(tracer.labels[rows])) != 1).any()),
-                    rows.tensor.shape[-1:] != (width,),
+                    self._shape(rows.tensor)[-1:] != (width,),
                 )
             )
         for rows in whole:
@@ -204,7 +224,9 @@ class _Search:
     ) -> Rotation:
         if self._obstacle:
             raise Declined(self._obstacle)
-        data_rows, sum_rows = ({_rows_of(*rows) for rows in group} for group in (self._data_rows(choice), self._sums))
+        data_rows, sum_rows = (
+            {self._rows_of(*rows) for rows in group} for group in (self._data_rows(choice), self._sums)
+        )
         rows = data_rows.pop()
         if rows is None or data_rows or len(sum_rows) > 1 or not _broadcasts_to(rows, sum_rows.pop()):
             raise Declined("x and the turned tensor are grouped into different shapes")
@@ -234,9 +256,9 @@ class _Search:
 
     def _table_source(self, product: _Product, table: Tensor) -> tuple[TableSource, Array]:
         """A table, and which of its columns each column of the product is multiplied by."""
-        shape = product.op.outputs[0].shape
+        shape = self._shape(product.op.outputs[0])
         lead = leading_rank(shape, product.width) or 0
-        aligned = at_rank(table.shape, len(shape))
+        aligned = at_rank(self._shape(table), len(shape))
         if None in aligned[lead:]:
             raise Declined(f"the width of the table '{table.name}' is unknown")
         row_shape = [size or 0 for size in aligned[lead:]]
@@ -271,13 +293,6 @@ class _Search:
         if (np.abs(first - second) == 1).all():
             return "it reads neighbouring pairs, and writes them in another order"
         return "the elements are paired as neither GPT_NEOX nor GPT_J pairs them"
-
-
-def _same_row(operand: Tensor, result: Rows) -> bool:
-    """Whether an operand of an elementwise operator has the result's row, without broadcasting."""
-    lead = leading_rank(result.tensor.shape, result.width)
-    aligned = at_rank(operand.shape, len(result.tensor.shape))
-    return lead is not None and aligned[lead:] == result.tensor.shape[lead:]
 
 
 def _distinct(numbers: Array) -> tuple[list[int], Array]:

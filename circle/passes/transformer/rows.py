@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from circle.ir import Tensor, dtypes
+from circle.ir import Tensor
 from circle.ir.opcodes import Opcode
 from circle.ops.shapes import at_rank
 from circle.rewrite.build import Build
@@ -17,9 +17,12 @@ def reduced(opcode: Opcode, operand: Pattern, axes: str) -> Pattern:
 
 def require_one_for_each_row(build: Build, x: Tensor, axes: Tensor, statistic: Tensor) -> None:
     """Decline unless `statistic`, made by reducing along `axes`, belongs to the rows of x's last axis."""
-    require(x.dtype in dtypes.FLOATS and x.shape, f"'{x.name}' is not a tensor of floats")
-    last, named = len(x.shape) - 1, {axis % len(x.shape) for axis in build.flat_value(axes).tolist()}
-    others = [axis for axis in named if axis != last and x.shape[axis] != 1]
-    require(last in named and not others, f"it reduces axis {min(others or named or [0])}, not just the last one")
-    aligned = at_rank(statistic.shape, len(x.shape))
-    require(aligned == (*x.shape[:-1], 1), f"'{statistic.name}' does not line up with the rows of '{x.name}'")
+    shape = build.scope.shape(x)
+    require(shape, f"'{x.name}' is a scalar")
+    last = len(shape) - 1
+    reduced_axes = {axis % len(shape) for axis in build.flat_value(axes).tolist()}
+    for axis in sorted(reduced_axes - {last}):
+        require(shape[axis] == 1, f"it reduces axis {axis}, not just the last one")
+    require(last in reduced_axes, "it does not reduce the last axis")
+    aligned = at_rank(build.scope.shape(statistic), len(shape))
+    require(aligned == (*shape[:-1], 1), f"'{statistic.name}' does not line up with the rows of '{x.name}'")

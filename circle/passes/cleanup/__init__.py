@@ -1,0 +1,1 @@
+"""Removing what is constant, repeated, unused, or without effect."""

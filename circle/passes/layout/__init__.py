@@ -1,0 +1,1 @@
+"""Shortening chains of operators that only rearrange a tensor."""

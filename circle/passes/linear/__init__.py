@@ -1,0 +1,1 @@
+"""Letting matrix products and convolutions do the work of the operators around them."""

@@ -1,0 +1,71 @@
+"""Running passes over a whole model until nothing changes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from circle.analysis.facts import Facts
+from circle.analysis.structure import require_sound
+from circle.ir import Model
+from circle.ir.metadata import drop_positional_metadata
+from circle.passes.journal import Journal
+from circle.rewrite.driver import Driver
+from circle.rewrite.rules import Pass, Policy
+from circle.targets.litert import LOWERING
+
+_MOST_ROUNDS = 100
+
+
+class _Pipeline:
+    def __init__(self, model: Model, policy: Policy, journal: Journal) -> None:
+        self._model = model
+        self._policy = policy
+        self._journal = journal
+        self._analyse()
+
+    def _analyse(self) -> None:
+        self.facts = Facts(self._model)
+        self._drivers = [Driver(self.facts, graph, self._policy) for graph in self._model.graphs]
+
+    def run_until_stable(self, passes: Sequence[Pass]) -> None:
+        idle_passes = 0
+        for each in list(passes) * _MOST_ROUNDS:
+            idle_passes = 0 if self._run(each) else idle_passes + 1
+            if idle_passes == len(passes):
+                return
+
+    def _run(self, each: Pass) -> bool:
+        """One sweep of all graphs. It returns whether anything changed."""
+        journal = self._journal
+        made_before = journal.rewrite_count
+        if each.whole_model:
+            changed = each.whole_model(self.facts)
+            for name in changed:
+                journal.made(each, name)
+            if changed and each.restructures:
+                self._analyse()
+        rules = each.rules() if callable(each.rules) else each.rules
+        for driver in self._drivers if rules else ():
+            for outcome in driver.sweep(rules):
+                journal.record(each, outcome)
+        return journal.rewrite_count > made_before
+
+
+def run_passes(model: Model, passes: Sequence[Pass], policy: Policy) -> Journal:
+    """Change a sound model in place, with these passes and then the policy's own."""
+    every_pass = list({each.flag: each for each in (*passes, *policy.passes)}.values())
+    journal = Journal(every_pass)
+    pipeline = _Pipeline(model, policy, journal)
+    pipeline.run_until_stable(every_pass)
+    journal.close(model)
+    journal.warnings += policy.warnings(pipeline.facts, journal.changes())
+    if journal.rewrite_count:
+        journal.warnings += drop_positional_metadata(model)
+    return journal
+
+
+def lower_for_tflite(model: Model) -> list[str]:
+    """Decompose, in place, the operators that TFLite does not have. It returns the notices."""
+    require_sound(model)
+    journal = run_passes(model, LOWERING, Policy())
+    return journal.summary_lines() + journal.warnings

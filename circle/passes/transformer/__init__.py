@@ -1,0 +1,1 @@
+"""The pieces of a transformer: norms, activations and attention."""

@@ -1,0 +1,60 @@
+"""Removing operators and tensors that nothing needs."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+
+from circle.analysis.facts import Facts
+from circle.ir import Graph, Operator, Tensor
+
+
+def remove_unused(facts: Facts, graph: Graph, candidates: Iterable[Operator]) -> list[str]:
+    """Remove those of the operators whose results nothing uses, and what only they needed."""
+    removed = []
+    pending = list(candidates)
+    while pending:
+        op = pending.pop()
+        if _is_used(facts, op) or op not in graph or not facts.is_pure(op):
+            continue
+        removed.append(op.name)
+        graph.remove_operator(op)
+        for tensor in op.outputs:
+            graph.remove_tensor(tensor)
+        pending += release_inputs(facts, graph, op)
+    return removed
+
+
+def _is_used(facts: Facts, op: Operator) -> bool:
+    return any(tensor.consumers or facts.is_visible(tensor) for tensor in op.outputs)
+
+
+def release_inputs(facts: Facts, graph: Graph, removed: Operator) -> list[Operator]:
+    """Drop the constants that only a removed operator used, and return the operators it was last to read."""
+    sources = []
+    for tensor in removed.inputs:
+        if tensor is None or tensor.consumers:
+            continue
+        if tensor.producer:
+            sources.append(tensor.producer)
+        elif not facts.is_visible(tensor):
+            graph.remove_tensor(tensor)
+            facts.forget(tensor)
+    return sources
+
+
+def dying_with(facts: Facts, root: Operator, kept: Collection[Tensor], ignored: Collection[Operator]) -> set[Operator]:
+    """The operators that nothing would need if `root` were gone, and the `ignored` ones read nothing."""
+    dying = {root}
+    pending = [root]
+
+    def is_needed(tensor: Tensor) -> bool:
+        has_reader = any(reader not in dying and reader not in ignored for reader in tensor.consumers)
+        return has_reader or tensor in kept or facts.is_visible(tensor)
+
+    while pending:
+        for tensor in pending.pop().operands:
+            op = tensor.producer
+            if op and op not in dying and facts.is_pure(op) and not any(map(is_needed, op.outputs)):
+                dying.add(op)
+                pending.append(op)
+    return dying

@@ -1,0 +1,81 @@
+"""Rules, the passes that they make up, and the policy that has the last word on each rewrite."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
+
+from circle.analysis.facts import Facts
+from circle.ir import Operator, Tensor
+from circle.ir.opcodes import Opcode
+from circle.rewrite.build import Build, Spelling
+from circle.rewrite.scope import Allow
+
+Replacement = Tensor | Sequence[Tensor] | None
+RuleFunction = Callable[[Build, Operator], Replacement]
+
+
+class Rule(NamedTuple):
+    """`apply` gives what replaces an operator's outputs, or None, or raises `Declined`."""
+
+    apply: RuleFunction
+    # No opcodes means all of them.
+    opcodes: frozenset[Opcode]
+    # What more than plain operators the rule has been shown right for.
+    allowed: frozenset[Allow] = frozenset()
+    # Whether the rewrite is worth making only if it leaves fewer operators.
+    must_shrink: bool = False
+    # If given, the rule is not tried in a graph that has none of these.
+    needs: frozenset[Opcode] = frozenset()
+    # Whether the rule also looks at operators that it does not allow, to report them as near misses.
+    # The driver still refuses to replace one.
+    explains: bool = False
+
+
+def on(
+    *opcodes: Opcode, allow: Collection[Allow] = (), must_shrink: bool = False, explains: bool = False
+) -> Callable[[RuleFunction], Rule]:
+    return lambda apply: Rule(apply, frozenset(opcodes), frozenset(allow), must_shrink, explains=explains)
+
+
+class Pass(NamedTuple):
+    flag: str
+    # What the report says, with `{}` for the count: "fused {} RoPE".
+    report: str
+    # For the list of passes. It is empty for those that run without being asked for.
+    summary: str
+    # A function makes the rules anew for each sweep of the model, with any state that they share.
+    rules: Sequence[Rule] | Callable[[], Sequence[Rule]] = ()
+    # For work that is not a rewrite of one operator. It returns the names of what it changed.
+    whole_model: Callable[[Facts], list[str]] | None = None
+    # For the manual: what must hold for the pass to apply.
+    condition: str = ""
+    # An opcode of which none should remain. Any that does gets a warning.
+    removes: Opcode | None = None
+    # Whether `whole_model` adds operators or tensors, so that the facts must be worked out again.
+    restructures: bool = False
+
+
+class Edit(NamedTuple):
+    """A rewrite that is built, and not yet put in."""
+
+    rule: Rule
+    replaced: Operator
+    added: Sequence[Operator]
+    # Each reader that gets another kind of operand, such as a constant: as it is, and as it would be.
+    readers: Sequence[tuple[Operator, Operator]]
+
+
+class Policy:
+    """What the runtime that a model is meant for asks of rewrites. This one asks nothing."""
+
+    # They run after the passes that were asked for.
+    passes: Sequence[Pass] = ()
+    spellings: Mapping[Opcode, Spelling] = {}
+
+    def objection(self, facts: Facts, edit: Edit) -> str | None:
+        return None
+
+    def warnings(self, facts: Facts, changes: Mapping[str, int]) -> Iterable[str]:
+        """What to tell the user of the finished model. `changes` counts the rewrites by flag."""
+        return ()

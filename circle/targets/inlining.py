@@ -1,0 +1,120 @@
+"""Replacing each composite by the operators of its subgraph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from circle.analysis.facts import Facts
+from circle.builder import make_operator
+from circle.ir import Graph, Model, Operator, Tensor
+from circle.ir.opcodes import Opcode, renumber_subgraphs
+from circle.rewrite.rules import Pass
+from circle.schema import TensorType
+
+
+def inline_composites(facts: Facts) -> list[str]:
+    model = facts.model
+    inlined = []
+    emptied: set[Graph] = set()
+    # Callees come first, so that a composite inside another is gone before that one is copied.
+    for index in reversed(model.callers_first()):
+        graph = model.graphs[index]
+        bodies = {op: body for op in graph.operators if (body := _body_to_inline(model, op))}
+        if bodies:
+            inlined += [op.name for op in bodies]
+            emptied.update(bodies.values())
+            _Inliner(graph).replace(bodies)
+    _remove_uncalled(model, emptied)
+    return inlined
+
+
+def _body_to_inline(model: Model, op: Operator) -> Graph | None:
+    if op.opcode is not Opcode.STABLEHLO_COMPOSITE or not op.subgraphs or None in op.inputs:
+        return None
+    body = model.graphs[op.subgraphs[0]]
+    if _meanings(op.operands) != _meanings(list(body.inputs)) or _meanings(list(op.outputs)) != _meanings(
+        list(body.outputs)
+    ):
+        return None
+    # All callers of a subgraph share its variables; copies of it would not.
+    return None if any(tensor.is_variable for tensor in body.tensors) else body
+
+
+def _meanings(tensors: list[Tensor]) -> list[object]:
+    return [(tensor.dtype, tensor.quantization if tensor.is_quantized else None) for tensor in tensors]
+
+
+class _Inliner:
+    def __init__(self, graph: Graph) -> None:
+        self._graph = graph
+        self._names = {tensor.name for tensor in graph.tensors}
+
+    def replace(self, bodies: dict[Operator, Graph]) -> None:
+        """Every operator is added again, in order, since some may have state."""
+        operators = self._graph.operators
+        for op in operators:
+            self._graph.remove_operator(op)
+        for op in operators:
+            for each in self._expansion(op, bodies[op]) if op in bodies else [op]:
+                self._graph.add_operator(each)
+
+    def _expansion(self, call: Operator, body: Graph) -> Iterator[Operator]:
+        outer = dict(zip(body.inputs, call.operands, strict=True))
+        for inner, result in zip(body.outputs, call.outputs, strict=True):
+            if inner.producer:
+                outer.setdefault(inner, result)
+
+        def counterpart(tensor: Tensor) -> Tensor:
+            if tensor not in outer:
+                parameters = tuple([each and counterpart(each) for each in tensor.block_parameters])
+                outer[tensor] = tensor.copy(name=self._name(call, tensor.name), block_parameters=parameters)
+            return outer[tensor]
+
+        for op in body.running_order():
+            yield op.copy(
+                inputs=tuple([tensor and counterpart(tensor) for tensor in op.inputs]),
+                outputs=tuple(map(counterpart, op.outputs)),
+                intermediates=tuple(map(counterpart, op.intermediates)),
+            )
+        for inner, result in zip(body.outputs, call.outputs, strict=True):
+            if counterpart(inner) is not result:
+                yield from self._copy(counterpart(inner), result, call)
+
+    def _copy(self, source: Tensor, result: Tensor, call: Operator) -> Iterator[Operator]:
+        """For a result that the subgraph passes through, gives twice, or has as a constant."""
+        sizes = Tensor(self._name(call, "shape"), TensorType.INT32, (len(source.shape),))
+        yield make_operator(Opcode.SHAPE, [source], [sizes], {"out_type": TensorType.INT32})
+        yield make_operator(Opcode.RESHAPE, [source, sizes], [result], {})
+
+    def _name(self, call: Operator, own: str) -> str:
+        name = stem = f"{call.name}/{own.rpartition('/')[2]}"
+        number = len(self._names)
+        while name in self._names:
+            name = f"{stem}_{number}"
+            number += 1
+        self._names.add(name)
+        return name
+
+
+def _remove_uncalled(model: Model, candidates: set[Graph]) -> None:
+    entered = {entry.graph for entry in model.entry_points()}
+    roots = [graph for graph in model.graphs if graph in entered or graph not in candidates]
+    called = model.called_by(op for graph in roots for op in graph.operators)
+    needed = {*roots, *(model.graphs[index] for index in called)}
+    kept = [index for index, graph in enumerate(model.graphs) if graph in needed]
+    new_indices = {old: new for new, old in enumerate(kept)}
+    model.graphs = [model.graphs[index] for index in kept]
+    for op in model.all_operators():
+        if op.options and op.subgraphs:
+            op.options = renumber_subgraphs(op.options, new_indices.__getitem__)
+
+
+INLINE_COMPOSITES = Pass(
+    "inline-composites",
+    "inlined {} composite(s)",
+    "Each STABLEHLO_COMPOSITE becomes the operators of its subgraph.",
+    whole_model=inline_composites,
+    condition="The subgraph has no variable tensor",
+    removes=Opcode.STABLEHLO_COMPOSITE,
+    restructures=True,
+)
