@@ -12,7 +12,6 @@ import pytest
 from support import COMMANDS, ROOT, cli, executable, shell
 
 import circle
-from circle.passes import PASSES
 from circle.support import limits
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -49,12 +48,12 @@ def test_links_lead_somewhere(page):
     ] == []
 
 
-def test_the_operator_page_is_current():
-    assert runpy.run_path(ROOT / "docs/operators.py")["page"]() == (ROOT / "docs/operators.md").read_text()
+@pytest.mark.parametrize("name", ["operators", "passes"])
+def test_generated_pages_are_current(name):
+    assert runpy.run_path(ROOT / f"docs/{name}.py")["page"]() == (ROOT / f"docs/{name}.md").read_text()
 
 
-def test_every_pass_public_name_and_limit_is_documented():
-    assert set(re.findall(r"^\| `--([\w-]+)`", (ROOT / "docs/passes.md").read_text(), re.MULTILINE)) >= set(PASSES)
+def test_every_public_name_and_limit_is_documented():
     library = (ROOT / "docs/library.md").read_text()
     assert [name for name in circle.__all__ if not getattr(circle, name) or f"`{name}" not in library] == []
     numbers = (ROOT / "docs/errors.md").read_text()

@@ -77,11 +77,11 @@ def test_o1_keeps_values_adds_no_operators_and_settles(path, tmp_path):
 
 @needs_onert
 @each_shared("exports/*.circle", "exports/*.tflite")
-def test_o1_for_onert_still_matches(path):
-    model, values = circle.load(path), stored_values(path)
-    before = on_onert(model, *values)
-    circle.optimize(model, target="onert")
-    assert on_onert(model, *values) == "MATCH" or before != "MATCH"
+def test_o1_for_onert_matches_or_warns(path):
+    model = circle.load(path)
+    report = circle.optimize(model, target="onert")
+    is_warned = any("the model has" in warning for warning in report.warnings)
+    assert (on_onert(model, *stored_values(path)) == "MATCH") == (not is_warned)
 
 
 class Sketch(circle.GraphBuilder):
@@ -100,8 +100,6 @@ class Sketch(circle.GraphBuilder):
         result = self.op(*arguments, fused_activation_function="RELU6" if self.flaw == "activation" else "NONE")
         if self.flaw == "shared":
             self.extra_outputs.append(self.op("NEG", result))
-        if self.flaw == "quantized":
-            self.quantized = result
         return result
 
     def erf(self, x):
@@ -189,35 +187,46 @@ def test_spellings_fuse(formula, fused, spelling):
     assert_close(run(model, inputs), expected, 1e-5)
 
 
-REASONS = {
-    "axis": "axis 1",
-    "activation": "fused",
-    "quantized": "is quantized",
-    "shared": "used elsewhere",
-    "constant": "not",
-}
+FLAWS = {"axis": "it reduces axis 1", "activation": "has a fused RELU6", "shared": "is also used elsewhere"}
 NEAR_MISSES = [
-    *((rms_norm, ("POW", "MEAN"), "fuse-rmsnorm", flaw) for flaw in REASONS),
-    (rms_norm, ("MUL", "SUM"), "fuse-rmsnorm", "constant"),
-    *((gelu, (curve,), "fuse-gelu", flaw) for curve in ("erf", "tanh") for flaw in REASONS if flaw != "axis"),
-    *((softmax, (0.5,), "fuse-softmax", flaw) for flaw in REASONS),
-    *((activation, (), "fuse-activation-function", flaw) for flaw in ("activation", "quantized", "shared")),
+    *((rms_norm, ("POW", "MEAN"), "fuse-rmsnorm", *flaw) for flaw in FLAWS.items()),
+    (rms_norm, ("POW", "MEAN"), "fuse-rmsnorm", "constant", "is 2.02, not 2"),
+    (rms_norm, ("MUL", "SUM"), "fuse-rmsnorm", "constant", "the sum is not divided by its length"),
+    *(
+        (gelu, (curve,), "fuse-gelu", flaw, FLAWS[flaw])
+        for curve in ("erf", "tanh")
+        for flaw in ("activation", "shared")
+    ),
+    (gelu, ("erf",), "fuse-gelu", "constant", "is 0.7141778, not 0.7071068"),
+    (gelu, ("tanh",), "fuse-gelu", "constant", "is 0.04516215, not 0.044715"),
+    *((softmax, (0.5,), "fuse-softmax", *flaw) for flaw in FLAWS.items()),
+    (softmax, (0.5,), "fuse-softmax", "constant", "the exponent's factor is not positive"),
+    (softmax, (), "fuse-softmax", "quantized", "is quantized"),
+    *((activation, (), "fuse-activation-function", flaw, FLAWS[flaw]) for flaw in ("activation", "shared")),
+    (activation, (), "fuse-activation-function", "quantized", "is quantized"),
 ]
 
 
 @pytest.mark.parametrize(
-    ("formula", "spelling", "flag", "flaw"), NEAR_MISSES, ids=lambda value: getattr(value, "__name__", str(value))
+    ("formula", "spelling", "flag", "flaw", "reason"),
+    NEAR_MISSES,
+    ids=lambda value: getattr(value, "__name__", str(value)),
 )
-def test_near_misses_stay_and_say_why(formula, spelling, flag, flaw):
+def test_near_misses_stay_and_say_why(formula, spelling, flag, flaw, reason):
     sketch = Sketch(flaw)
     model = sketch.done(formula(sketch, *spelling))
     report = circle.optimize(model, flag)
     assert not report.changes
-    # A quantized constant is no number that a pattern could recognise, so nothing came near.
-    assert any(REASONS[flaw] in line for line in report.explanations) or (
-        flaw == "quantized" and formula is not activation
-    )
+    assert reason in "\n".join(report.explanations)
     assert flag not in circle.optimize(model, verify=True).changes
+
+
+@pytest.mark.parametrize(("formula", "fused"), [(rms_norm, "RMS_NORM"), (gelu, "GELU")])
+def test_a_quantized_constant_is_no_number_that_a_pattern_knows(formula, fused):
+    sketch = Sketch("quantized")
+    model = sketch.done(formula(sketch))
+    circle.optimize(model, verify=True)
+    assert fused not in kinds(model)
 
 
 def test_gamma_along_another_axis_stays_a_product():
@@ -305,51 +314,74 @@ def test_needless_reshapes_around_matrix_products():
     assert kinds(model) == ["BATCH_MATMUL", "NEG", "FULLY_CONNECTED"]
 
 
-def random_plumbing(seed):
+class Plumbing:
     """Reshapes, transposes, repeats and products in random order: what the clean-up passes work on."""
-    rng, build = random.Random(seed), circle.GraphBuilder()
-    values = [build.input("x", [rng.choice([1, 2, 2, 3, 4]) for _ in range(rng.randint(2, 4))])]
 
-    def regrouped(count):
+    def __init__(self, seed):
+        self.rng = random.Random(seed)
+        self.build = circle.GraphBuilder()
+
+    def model(self):
+        rng = self.rng
+        values = [self.build.input("x", [rng.choice([1, 2, 2, 3, 4]) for _ in range(rng.randint(2, 4))])]
+        for _ in range(rng.randint(2, 10)):
+            x = values[-1] if rng.random() < 0.85 else rng.choice(values)
+            steps = [self.reshape, self.reshape, self.transpose, self.dense, self.plain]
+            if len(x.shape) > 1:
+                steps += [self.swap, self.regroup_batch, self.matmul]
+            if len(x.shape) < 5 and math.prod(x.shape) < 200:
+                steps.append(self.repeat)
+            values.append(rng.choice(steps)(x))
+        return self.build.model([values[-1], *rng.sample(values[1:-1], rng.randint(0, 1))])
+
+    def factors(self, count):
         sizes = []
-        while len(sizes) < 3 and rng.random() < 0.8:
-            sizes.append(rng.choice([d for d in range(1, count + 1) if count % d == 0]))
+        while len(sizes) < 3 and self.rng.random() < 0.8:
+            sizes.append(self.rng.choice([size for size in range(1, count + 1) if count % size == 0]))
             count //= sizes[-1]
         return [*sizes, count]
 
-    def step(x):
-        shape, rank = list(x.shape), len(x.shape)
-        match rng.choice(["reshape", "reshape", "transpose", "swap", "batch", "matmul", "repeat", "dense", "plain"]):
-            case "reshape":
-                return build.op("RESHAPE", x, regrouped(math.prod(shape)))
-            case "transpose":
-                return build.op("TRANSPOSE", x, rng.sample(range(rank), rank))
-            case "swap" if rank > 1:
-                return build.op("TRANSPOSE", x, [*range(rank - 2), rank - 1, rank - 2])
-            case "batch" if rank > 1:
-                return build.op("RESHAPE", x, [*regrouped(math.prod(shape[:-2]))[::-1], *shape[-2:]])
-            case "repeat" if rank < 5 and math.prod(shape) < 200:
-                axis = rng.randint(0, rank)
-                copies = build.op("BROADCAST_TO", build.op("EXPAND_DIMS", x, axis), [*shape[:axis], 2, *shape[axis:]])
-                return build.op("RESHAPE", copies, [-1, *copies.shape[-2:]]) if rng.random() < 0.7 else copies
-            case "matmul" if rank > 1:
-                left, right = rng.random() < 0.3, rng.random() < 0.5
-                batch = [size if rng.random() < 0.8 else 1 for size in shape[:-2]]
-                other = build.input(f"in{len(values)}", [*batch, *[3, shape[-2 + right]][:: -1 if left else 1]])
-                return build.op("BATCH_MATMUL", other, x, adjoint_lhs=left, adjoint_rhs=right)
-            case "dense":
-                return build.op("FULLY_CONNECTED", x, normal(2, shape[-1]) / 3, None, keep_num_dims=rng.random() < 0.5)
-        return build.op(*rng.choice([("MUL", x, 1), ("ADD", x, x), ("RELU", x)]))
+    def reshape(self, x):
+        return self.build.op("RESHAPE", x, self.factors(math.prod(x.shape)))
 
-    for _ in range(rng.randint(2, 10)):
-        values.append(step(values[-1] if rng.random() < 0.85 else rng.choice(values)))
-    return build.model([values[-1], *rng.sample(values[1:-1], rng.randint(0, 1))])
+    def transpose(self, x):
+        rank = len(x.shape)
+        return self.build.op("TRANSPOSE", x, self.rng.sample(range(rank), rank))
+
+    def swap(self, x):
+        rank = len(x.shape)
+        return self.build.op("TRANSPOSE", x, [*range(rank - 2), rank - 1, rank - 2])
+
+    def regroup_batch(self, x):
+        return self.build.op("RESHAPE", x, [*self.factors(math.prod(x.shape[:-2]))[::-1], *x.shape[-2:]])
+
+    def repeat(self, x):
+        axis = self.rng.randint(0, len(x.shape))
+        widened = [*x.shape[:axis], 2, *x.shape[axis:]]
+        copies = self.build.op("BROADCAST_TO", self.build.op("EXPAND_DIMS", x, axis), widened)
+        return self.build.op("RESHAPE", copies, [-1, *copies.shape[-2:]]) if self.rng.random() < 0.7 else copies
+
+    def matmul(self, x):
+        adjoint_lhs = self.rng.random() < 0.3
+        adjoint_rhs = self.rng.random() < 0.5
+        batch = [size if self.rng.random() < 0.8 else 1 for size in x.shape[:-2]]
+        inner = x.shape[-1] if adjoint_rhs else x.shape[-2]
+        matrix = [inner, 3] if adjoint_lhs else [3, inner]
+        other = self.build.input(f"in{len(self.build.graph.inputs)}", [*batch, *matrix])
+        return self.build.op("BATCH_MATMUL", other, x, adjoint_lhs=adjoint_lhs, adjoint_rhs=adjoint_rhs)
+
+    def dense(self, x):
+        weights = normal(2, x.shape[-1]) / 3
+        return self.build.op("FULLY_CONNECTED", x, weights, None, keep_num_dims=self.rng.random() < 0.5)
+
+    def plain(self, x):
+        return self.build.op(*self.rng.choice([("MUL", x, 1), ("ADD", x, x), ("RELU", x)]))
 
 
 def test_random_plumbing_keeps_its_values():
     used = set()
     for seed in range(1500):
-        model = random_plumbing(seed)
+        model = Plumbing(seed).model()
         names = interface(model)
         report = circle.optimize(model, verify=True)
         assert report.operators_after <= report.operators_before, seed

@@ -56,16 +56,17 @@ def test_each_model_gives_its_count_and_its_values(path, tmp_path):
 @needs_onert
 @each_shared(*CORPUS)
 def test_onert_is_right_or_refuses(path):
-    values, default, for_onert = stored_values(path), circle.load(path), circle.load(path)
+    values = stored_values(path)
+    default = circle.load(path)
+    for_onert = circle.load(path)
     before = on_onert(default, *values)
     circle.optimize(default, "fuse-rope")
     circle.optimize(for_onert, "fuse-rope", target="onert")
     runnable = [op for op in default.all_operators() if op.kind == "ROPE" and op.option("mode").name == "GPT_NEOX"]
     runnable = [op for op in runnable if all(size == 1 for table in op.inputs[1:] for size in table.shape[:-1])]
     assert len(modes(for_onert)) == len(runnable)
-    if before == "MATCH":
-        assert on_onert(default, *values) == ("MATCH" if len(runnable) == len(modes(default)) else "REFUSED")
-        assert on_onert(for_onert, *values) == "MATCH"
+    assert on_onert(default, *values) == (before if len(runnable) == len(modes(default)) else "REFUSED")
+    assert on_onert(for_onert, *values) == ("REFUSED" if errors(for_onert, target="onert") else "MATCH")
 
 
 @needs_shared
