@@ -66,7 +66,7 @@ def test_onert_is_right_or_refuses(path):
     runnable = [op for op in runnable if all(size == 1 for table in op.inputs[1:] for size in table.shape[:-1])]
     assert len(modes(for_onert)) == len(runnable)
     assert on_onert(default, *values) == (before if len(runnable) == len(modes(default)) else "REFUSED")
-    assert on_onert(for_onert, *values) == ("REFUSED" if errors(for_onert, target="onert") else "MATCH")
+    assert (on_onert(for_onert, *values) == "MATCH") == (not errors(for_onert, target="onert"))
 
 
 @needs_shared

@@ -1,13 +1,11 @@
 """Each limit that we state for onert, measured on onert."""
 
-import subprocess
-import sys
 
 import numpy as np
 import pytest
 from runtimes import needs_onert, on_onert
 from sketches import single
-from support import LLAMA, ROOT, cli, each_shared, errors, normal, run, stored_values, values_path
+from support import LLAMA, cli, each_shared, errors, normal, run, stored_values, values_path
 
 import circle
 from circle.analysis.shapes import ModelShapes
@@ -84,10 +82,4 @@ def test_onert_refuses_the_opcodes_that_we_say_it_lacks(path):
 def test_onert_does_not_read_external_buffers(tmp_path):
     result = cli("circle2circle", "--external-buffers", "--target", "onert", LLAMA, tmp_path / "external.circle")
     assert "onert does not read weights that lie after the flatbuffer" in result.stderr
-    script = f"""
-import circle, pathlib, runtimes, support
-print(runtimes.on_onert(circle.load({str(tmp_path / "external.circle")!r}), *support.stored_values(support.LLAMA)))
-"""
-    search_path = f"import sys; sys.path += {[str(ROOT / 'tests'), str(ROOT / 'benchmarks')]}"
-    outcome = subprocess.run([sys.executable, "-c", search_path + script], capture_output=True, text=True, cwd=tmp_path)
-    assert outcome.returncode < 0 or outcome.stdout.strip() in ("REFUSED", "WRONG"), outcome.stderr
+    assert on_onert(circle.load(tmp_path / "external.circle"), *stored_values(LLAMA)) == "CRASHED"

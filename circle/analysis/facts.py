@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from circle.analysis.effects import own_state
-from circle.analysis.inference import KERNEL_FAULTS, infer_outputs, is_portable
+from circle.analysis.inference import KERNEL_FAULTS, infer_outputs
 from circle.analysis.shapes import ModelShapes
 from circle.ir import Model, Operator, Shape, Tensor, arrays, dtypes
 from circle.ir.arrays import Array
@@ -81,11 +81,12 @@ class Facts:
         """An operator's results on constant inputs; None if they are too large, an error, or up to the runtime."""
         shapes = [self.shape(tensor) for tensor in op.outputs]
         sizes = [dtypes.byte_size(tensor.dtype, shape) for tensor, shape in zip(op.outputs, shapes, strict=True)]
-        if any(size is None or size > FOLDING_BYTES for size in sizes):
+        declaration = declaration_of(op)
+        if declaration is None or any(size is None or size > FOLDING_BYTES for size in sizes):
             return None
         with contextlib.suppress(CircleError, *KERNEL_FAULTS), np.errstate(all="ignore"):
             specs = infer_outputs(op, [None if value is None else Spec(value.shape, value) for value in inputs])
-            if [spec.known_shape for spec in specs] != shapes or not is_portable(op, inputs):
+            if [spec.known_shape for spec in specs] != shapes or not declaration.is_portable(op, inputs):
                 return None
             results = zip(results_of(bind(op)(*inputs)), op.outputs, strict=True)
             return [np.asarray(value, arrays.numpy_dtype(tensor.dtype)) for value, tensor in results]

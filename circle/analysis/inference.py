@@ -64,11 +64,6 @@ def infer_outputs(op: Operator, inputs: Sequence[Spec | None]) -> list[Spec]:
     return [Spec(spec.shape, value) for spec, value in zip(specs, values, strict=True)]
 
 
-def is_portable(op: Operator, inputs: Sequence[Array | None]) -> bool:
-    """Whether every runtime gives the kernel's result for these inputs."""
-    return True
-
-
 def _is_number(element: object) -> bool:
     return element is not None and not isinstance(element, SizeOf)
 
@@ -106,7 +101,7 @@ def _index_values(
         declaration.role(i) for i, value in enumerate(values) if value is not None and value.dtype == object
     }
     if not partly_known:
-        return _computed(op, declaration, values) if is_portable(op, values) else []
+        return _computed(op, declaration, values) if declaration.is_portable(op, values) else []
     if op.opcode is Opcode.CAST and op.operands[0].dtype in _INDEX_TYPES:
         return [np.asarray(values[0])]
     # An operator that only moves its data can move symbols too.
