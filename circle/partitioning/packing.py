@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from circle.analysis.structure import require_sound
-from circle.files.atomic import FileSet
 from circle.files.exporter import FLATBUFFER_BYTES, file_pieces
+from circle.files.fileset import FileSet
 from circle.files.importer import load
 from circle.files.streaming import Progress, write_pieces
 from circle.ir import Model, copy_model
@@ -121,7 +121,6 @@ def _write(contents: _Contents, folder: Path, progress: Progress | None) -> None
                 progress(number, len(contents.models))
         with files.open(_MANIFEST) as output:
             output.write(_manifest(contents).encode())
-        (folder / _MANIFEST).parent.mkdir(exist_ok=True)
 
 
 def _earlier_models(folder: Path) -> list[str]:

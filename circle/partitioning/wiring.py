@@ -1,11 +1,12 @@
 """The ports and edges that connect a partition's parts inside an nnpackage.
 
-Parts connect by name, and any number may read one value. onert is stricter: a package's input goes to one model, and
-a package's output feeds nothing else. So where a value has both duties, a part gives a copy of it:
+Parts connect by name, and any number may read one value. onert is stricter. A package's input goes to one model, so
+that one hands a copy on. And after a run, onert gives output `i` of any model the shape of the package's output `i`,
+so all outputs leave from the last model, where the two numberings agree:
 
-    x ──> part 0 ──> y (output)          x ──> part 0 ──> copy of y (output)
-    │       └──y──> part 1        =>             ├──────y──────> part 1
-    └─────────────> part 1                       └──copy of x──> part 1
+    x ──> part 0 ──> y (output)            x ──> part 0
+    │       │ y                     =>             │ y, copy of x
+    └───> part 1 ──> z (output)                  part 1 ──> copy of y, z (outputs)
 """
 
 from __future__ import annotations
@@ -39,9 +40,10 @@ class _End(NamedTuple):
 
 
 def wire(parts: Sequence[Model], inputs: Sequence[str], outputs: Sequence[str]) -> Wiring:
-    """Connect parts that take and give the whole model's `inputs` and `outputs`. This changes their outputs."""
+    """Connect parts that take and give the whole model's `inputs` and `outputs`. This changes the parts."""
     order = _running_order([part.graph for part in parts])
     graphs = [parts[index].graph for index in order]
+    results = _in_last_graph(graphs, outputs)
     readers: dict[str, list[_End]] = {}
     sources: dict[str, _End] = {}
     for number, graph in enumerate(graphs):
@@ -57,7 +59,7 @@ def wire(parts: Sequence[Model], inputs: Sequence[str], outputs: Sequence[str]) 
     # An output that nothing asks for would have no buffer, so the lists are made anew.
     for graph in graphs:
         graph.set_interface(graph.inputs, [])
-    output_ports = [_new_output_port(graphs, _source(sources, name)) for name in outputs]
+    output_ports = [_new_output_port(graphs, _End(len(graphs) - 1, tensor)) for tensor in results]
     edges = {
         _new_output_port(graphs, _source(sources, name)): [_input_port(graphs, end) for end in ends]
         for name, ends in readers.items()
@@ -75,6 +77,19 @@ def _running_order(graphs: Sequence[Graph]) -> list[int]:
         return list(graphlib.TopologicalSorter(needs).static_order())
     except graphlib.CycleError:
         raise CircleError("the parts read each other's outputs in a circle") from None
+
+
+def _in_last_graph(graphs: Sequence[Graph], names: Sequence[str]) -> list[Tensor]:
+    """The last graph's tensors for these values. Those that it lacks become inputs of it."""
+    last = graphs[-1]
+    known = {tensor.name: tensor for graph in graphs for tensor in (*graph.inputs, *graph.outputs)}
+    for name in names:
+        if name not in known:
+            raise CircleError(f"no part gives the output '{name}'")
+        if known[name] not in last:
+            known[name] = known[name].copy(buffer=None)
+            last.set_interface([*last.inputs, known[name]], last.outputs)
+    return [known[name] for name in names]
 
 
 def _source(sources: dict[str, _End], name: str) -> _End:
