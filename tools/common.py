@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import signal
+import stat
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
@@ -79,13 +80,13 @@ def _exit_codes() -> Iterator[None]:
     try:
         yield
     except KeyboardInterrupt:
-        _complain("error: interrupted")
+        note("error: interrupted")
         sys.exit(128 + signal.SIGINT)
     except MemoryError as error:
-        _complain(f"error: out of memory: {error}")
+        note(f"error: out of memory: {error}")
         sys.exit(1)
     except (CircleError, OSError) as error:
-        _complain(f"error: {error}")
+        note(f"error: {error}")
         sys.exit(1)
 
 
@@ -100,7 +101,11 @@ def _prepare_process() -> None:
 
 def show(lines: Iterable[str]) -> None:
     """Print lines that the library has already made safe."""
-    text = "".join([line + "\n" for line in lines])
+    write("".join([line + "\n" for line in lines]))
+
+
+def write(text: str) -> None:
+    """Print safe text as it is, at once."""
     with progress.out_of_the_way():
         try:
             sys.stdout.write(text)
@@ -116,13 +121,14 @@ def say(text: str) -> None:
     show([printable(text)])
 
 
-def _complain(text: str) -> None:
+def note(text: str) -> None:
+    """Print a line on standard error."""
     with progress.out_of_the_way():
         click.echo(printable(text), err=True)
 
 
 def warn(text: str) -> None:
-    _complain(f"warning: {text}")
+    note(f"warning: {text}")
 
 
 def load_source(path: str, runtime: str = "reference") -> ModelSource:
@@ -155,10 +161,6 @@ def _is_connection_file(path: str) -> bool:
     return path.endswith(".json") or head.lstrip().startswith(b"{")
 
 
-def load_model_or_parts(path: str) -> Model:
-    return load_source(path).model
-
-
 def default_output(source: str, extension: str) -> str:
     """The source's name with another extension, in the current folder."""
     return os.path.splitext(os.path.basename(source))[0] + extension
@@ -170,6 +172,15 @@ def require_distinct(source: str, output: str) -> None:
         raise CircleError(f"{output}: this is the input, which would be lost; name another output")
 
 
+def make_way_for(output: str) -> None:
+    """If an output file is standard output, print all else on standard error from now on."""
+    with suppress(OSError, ValueError):
+        status = os.stat(output)
+        if os.path.samestat(status, os.fstat(sys.stdout.fileno())) and not stat.S_ISCHR(status.st_mode):
+            sys.stdout = sys.stderr
+
+
 def save_model(model: Model, path: str, *, external_buffers: bool = False) -> None:
+    make_way_for(path)
     model.external_buffers |= external_buffers
     circle.save(model, path, progress=progress.stage(f"writing {printable(path)}"), on_warning=warn)

@@ -1,38 +1,133 @@
 from __future__ import annotations
 
+import json
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
 import click
 
-import circle
-from circle.runtime.diff import structural_diff
-from circle.runtime.npz import read_inputs
+from circle.reports import differences
+from circle.reports.values import jsonable
+from circle.runtime.diff import compare_entries, structural_diff
+from circle.runtime.npz import read_given
+from circle.runtime.quality import measure_quality
+from circle.runtime.runners import REFERENCE, ModelSource
+from circle.runtime.side_by_side import ModelPair
 from circle.support.errors import CircleError, about
 
-from .common import command, inputs_option, load_model_or_parts, say, seed_option, tolerance_option
+from .common import (
+    command,
+    fit_to_runtime,
+    inputs_option,
+    load_source,
+    runtime_option,
+    seed_option,
+    show,
+    signature_option,
+    threads_option,
+    tolerance_option,
+)
+from .progress import progress
 
 
-@command("circle-diff", "model.circle fused.circle")
+class _Options(NamedTuple):
+    inputs: str | None
+    seed: int
+    tolerance: float | None
+    signature: str | None
+    runtime: str
+    threads: int | None
+    data: str | None
+    logits: bool
+    layers: bool
+    as_json: bool
+
+    def show_text(self, lines: Iterable[str]) -> None:
+        if not self.as_json:
+            show(lines)
+
+    def show_data(self, data: dict[str, Any]) -> None:
+        if self.as_json:
+            show([json.dumps(jsonable({"runtime": self.runtime} | data))])
+
+
+@command(
+    "circle-diff",
+    "model.circle fused.circle",
+    "model.circle --runtime onert",
+    "model.circle int4.circle --data samples.npz --logits --layers",
+)
 @click.argument("first", metavar="A")
-@click.argument("second", metavar="B")
+@click.argument("second", metavar="[B]", required=False)
 @inputs_option
 @seed_option
 @tolerance_option
-def main(first: str, second: str, inputs: str | None, seed: int, tolerance: float | None) -> None:
-    """Show what differs between two models, run both, and exit 1 if their results differ."""
-    one, other = load_model_or_parts(first), load_model_or_parts(second)
-    with about(f"{first} and {second}"):
-        changes = structural_diff(one, other)
-        say("operators:" if changes.operator_counts else "operators: the same counts")
-        for kind, (before, after) in changes.operator_counts.items():
-            say(f"  {kind}: {before} -> {after}")
-        for line in changes.interface_changes or ["inputs and outputs: the same"]:
-            say(line)
-        values = read_inputs(inputs, one.graph.inputs, one.graph.outputs) if inputs else None
-        result = circle.diff(one, other, values, seed=seed, tolerance=tolerance)
-    for index, difference in enumerate(result.outputs):
-        say(f"out{index} {difference.describe()}")
-    if result.first_difference:
-        difference, op = result.first_difference
-        place = f"operator {other.graph.operators.index(op)} ({op.kind}) of {second}"
-        say(f"they first part at '{difference.name}', {place}, by {difference.largest:.3g}")
-    if not result.agrees:
-        raise CircleError(f"{first} and {second}: their results differ")
+@signature_option
+@runtime_option
+@threads_option
+@click.option("--data", metavar="SAMPLES", help="Measure the errors over a .npz of samples, or a folder of them.")
+@click.option("--logits", is_flag=True, help="With --data, also KL divergence and top-1 agreement.")
+@click.option("--layers", is_flag=True, help="With --data, rank the tensors by the error that they add.")
+@click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
+def main(first: str, second: str | None, **arguments: Any) -> None:
+    """Show what differs between two models, run every signature of both, and exit 1 if their results differ.
+
+    A runs on the reference interpreter, and B on --runtime; without B, A does. With --data it measures how large
+    the differences are, and does not judge them.
+    """
+    options = _Options(**arguments)
+    _check_usage(second, options)
+    one = load_source(first)
+    subject = f"{first} and {second}" if second else f"{first} on the reference and on {options.runtime}"
+    other = load_source(second or first, options.runtime)
+    with about(second or first):
+        other = fit_to_runtime(other, options.runtime)
+    progress.stage("running")
+    with about(subject):
+        if options.data is None:
+            _judge(one, other, second or first, options)
+        else:
+            _measure(one, other, options.data, options)
+
+
+def _check_usage(second: str | None, options: _Options) -> None:
+    if second is None and options.runtime == REFERENCE:
+        raise click.UsageError("name a second model, or a --runtime on which to compare this one with itself")
+    if options.data is None and (options.logits or options.layers):
+        raise click.UsageError("--logits and --layers go with --data")
+    if options.data is not None and (options.inputs is not None or options.tolerance is not None):
+        raise click.UsageError("--data goes with neither --inputs nor --tolerance")
+
+
+def _judge(first: ModelSource, second: ModelSource, second_name: str, options: _Options) -> None:
+    result = structural_diff(first.model, second.model, options.signature)
+    options.show_text(differences.structure_lines(result))
+    pairs = result.pairing.pairs
+    inputs = read_given(options.inputs, [pair.first for pair in pairs]) if options.inputs else None
+    with ModelPair(first.model, second, options.runtime, options.threads) as models:
+        for entry in compare_entries(models, pairs, inputs, options.seed, options.tolerance):
+            result.entries.append(entry)
+            options.show_text(differences.entry_lines(entry, second_name))
+    options.show_data(differences.diff_data(result))
+    wrong = [entry.pair.title for entry in result.entries if not entry.agrees]
+    if wrong:
+        place = f" in {' and '.join(wrong)}" if all(wrong) else ""
+        raise CircleError(f"their results differ{place}")
+    result.pairing.require_complete()
+
+
+def _measure(first: ModelSource, second: ModelSource, data: str, options: _Options) -> None:
+    results = measure_quality(
+        first.model,
+        second,
+        data,
+        logits=options.logits,
+        layers=options.layers,
+        signature=options.signature,
+        runtime=options.runtime,
+        threads=options.threads,
+        progress=progress.stage("running the samples"),
+    )
+    for quality in results:
+        options.show_text(differences.quality_lines(quality, layers=options.layers))
+    options.show_data(differences.quality_data(results))

@@ -10,7 +10,7 @@ from circle.runtime.npz import write_npy
 from circle.support.errors import about
 from circle.support.text import counted, shape_text
 
-from .common import command, require_distinct, save_model, say, signature_option
+from .common import command, make_way_for, require_distinct, save_model, say, signature_option
 
 
 @command(
@@ -70,5 +70,6 @@ def _write_constant(
         values = tensor_named(graphs, name).numpy()
         if layout is not None:
             values = circle.layout.pack(values, layout)
+    make_way_for(output)
     write_npy(output, values)
     say(f"wrote {output}: {values.dtype} {shape_text(values.shape)}")

@@ -1,34 +1,69 @@
 from __future__ import annotations
 
-from collections.abc import Callable
+import statistics
+import time
+from collections.abc import Sequence
 from contextlib import ExitStack
+from typing import Any, NamedTuple
 
 import click
 
 import circle
-from circle.ir import Model
+from circle.ir import EntryPoint, Model, Tensor
 from circle.ir.arrays import Array
 from circle.reports.tracing import Profile, Trace, value_range
 from circle.runtime import npz
 from circle.runtime.comparison import compare_all
-from circle.runtime.plan import Step
+from circle.runtime.pairing import title_of
+from circle.runtime.plan import Observer, Step
+from circle.runtime.runners import REFERENCE, Runner, open_runner
 from circle.support.errors import CircleError, about
-from circle.support.text import columns, printable, shape_text
+from circle.support.text import columns, counted, printable, shape_text
 
 from .common import (
     command,
+    fit_to_runtime,
     inputs_option,
-    load_model_or_parts,
+    load_source,
+    make_way_for,
     require_distinct,
+    runtime_option,
     say,
     seed_option,
     show,
+    signature_option,
+    threads_option,
     tolerance_option,
+    warn,
 )
 from .progress import progress
 
 
-@command("circle-run", "model.circle --inputs in.npz --expect values.npz", "parts/model.conn.json --trace")
+class _Options(NamedTuple):
+    inputs: str | None
+    seed: int
+    save: str | None
+    expect: str | None
+    tolerance: float | None
+    signature: str | None
+    runtime: str
+    threads: int | None
+    repeat: int | None
+    trace: bool
+    profile: bool
+    save_all: str | None
+
+    @property
+    def watches_operators(self) -> bool:
+        return self.trace or self.profile or bool(self.save_all)
+
+
+@command(
+    "circle-run",
+    "model.circle --inputs in.npz --expect values.npz",
+    "llm.circle --signature decode --runtime onert --repeat 20",
+    "parts/model.conn.json --trace",
+)
 @click.argument("path", metavar="MODEL")
 @inputs_option
 @seed_option
@@ -37,69 +72,109 @@ from .progress import progress
     "--expect", metavar="VALUES.npz", help="Compare the outputs, and exit 1 on a difference. Inputs in it are used."
 )
 @tolerance_option
+@signature_option
+@runtime_option
+@threads_option
+@click.option("--repeat", type=click.IntRange(1), metavar="N", help="Run N more steps, and print their median time.")
 @click.option("--trace", is_flag=True, help="Print a line for each operator as it runs.")
 @click.option("--profile", is_flag=True, help="Print the time by opcode.")
 @click.option("--save-all", metavar="OUT.npz", help="Write every input and intermediate by its name.")
-def main(
-    path: str,
-    inputs: str | None,
-    seed: int,
-    save: str | None,
-    expect: str | None,
-    tolerance: float | None,
-    trace: bool,
-    profile: bool,
-    save_all: str | None,
-) -> None:
-    """Run a circle or TFLite MODEL, or the parts in a .conn.json file, on the reference interpreter."""
-    for output in filter(None, (save, save_all)):
+def main(path: str, **arguments: Any) -> None:
+    """Run a circle or TFLite MODEL, an nnpackage, or the parts in a .conn.json file."""
+    options = _Options(**arguments)
+    if options.watches_operators and options.runtime != REFERENCE:
+        raise click.UsageError("--trace, --profile and --save-all need the reference runtime")
+    for output in filter(None, (options.save, options.save_all)):
         require_distinct(path, output)
-    model = load_model_or_parts(path)
+        make_way_for(output)
+    source = load_source(path, options.runtime)
     with about(path):
-        interpreter, graph = circle.Interpreter(model), model.graph
-    expected = npz.read_expected(expect, graph.outputs) if expect else None
-    values = _inputs(model, path, inputs or (expect if expect and npz.has_inputs(expect, graph.inputs) else None), seed)
-    tracer, timer = Trace(), Profile()
-    observers: list[Callable[[Step], None]] = [timer.add] if profile else []
-    if trace:
+        source = fit_to_runtime(source, options.runtime)
+        runner = open_runner(source, options.runtime, signature=options.signature, threads=options.threads)
+    with runner:
+        expected = npz.read_expected(options.expect, runner.entry) if options.expect else None
+        inputs = _inputs(runner.model, runner.entry, path, options)
+        progress.stage("running")
+        outputs = _run_and_save(runner, inputs, path, options)
+        if options.signature is None:
+            _name_other_signatures(runner.model, runner.entry)
+        if expected is None:
+            show(_output_table(runner.outputs, outputs))
+        else:
+            _check(runner.outputs, outputs, expected, path, options)
+        if options.repeat is not None:
+            with about(path):
+                seconds = _median_seconds(runner, inputs, options.repeat)
+            say(f"median of {counted(options.repeat, 'step')} on {options.runtime}: {seconds * 1e3:.3f} ms")
+
+
+def _inputs(model: Model, entry: EntryPoint, path: str, options: _Options) -> list[Array]:
+    if options.inputs:
+        return npz.read_entry_inputs(options.inputs, entry)
+    if options.expect and npz.has_inputs(options.expect, entry):
+        return npz.read_entry_inputs(options.expect, entry)
+    with about(path):
+        return circle.seeded_inputs(model, options.seed, signature=entry.key)
+
+
+def _run_and_save(runner: Runner, inputs: list[Array], path: str, options: _Options) -> list[Array]:
+    tracer = Trace()
+    profile = Profile()
+    observers: list[Observer] = []
+    if options.profile:
+        observers.append(profile.add)
+    if options.trace:
         observers.append(lambda step: show([tracer.line(step)]))
-    progress.stage("running")
+
+    def notify(step: Step) -> None:
+        for observer in observers:
+            observer(step)
+
     with ExitStack() as files:
-        if save_all:
-            observers.append(npz.step_writer(files.enter_context(npz.array_writer(save_all)), graph, values))
+        if options.save_all:
+            add = files.enter_context(npz.array_writer(options.save_all))
+            observers.append(npz.step_writer(add, runner.entry.graph, inputs))
         with about(path):
-            outputs = interpreter.run(values, on_step=(lambda step: _notify(observers, step)) if observers else None)
-        if save:
-            add = files.enter_context(npz.array_writer(save))
+            if observers:
+                outputs = circle.Interpreter(runner.model, signature=options.signature).run(inputs, on_step=notify)
+            else:
+                outputs = runner.run(inputs)
+        if options.save:
+            add = files.enter_context(npz.array_writer(options.save))
             for index, value in enumerate(outputs):
                 add(f"out{index}", value)
-    if profile:
-        show(timer.table())
-    if expected is None:
-        rows = enumerate(zip(graph.outputs, outputs, strict=True))
-        show(
-            columns(
-                [
-                    [f"out{i}", t.dtype.name, shape_text(v.shape), value_range(v), printable(t.name)]
-                    for i, (t, v) in rows
-                ]
-            )
-        )
-        return
-    differences = compare_all(graph.outputs, outputs, expected, tolerance)
+    if options.profile:
+        show(profile.table())
+    return outputs
+
+
+def _name_other_signatures(model: Model, entry: EntryPoint) -> None:
+    others = ", ".join(f"'{other.key}'" for other in model.entry_points() if other.graph is not entry.graph)
+    if others:
+        warn(f"only {title_of(entry.key)} was run; --signature chooses {others}")
+
+
+def _output_table(tensors: Sequence[Tensor], values: Sequence[Array]) -> list[str]:
+    rows = [
+        [f"out{index}", tensor.dtype.name, shape_text(value.shape), value_range(value), printable(tensor.name)]
+        for index, (tensor, value) in enumerate(zip(tensors, values, strict=True))
+    ]
+    return columns(rows)
+
+
+def _check(tensors: Sequence[Tensor], actual: list[Array], expected: list[Array], path: str, options: _Options) -> None:
+    differences = compare_all(tensors, actual, expected, options.tolerance)
     for index, difference in enumerate(differences):
         say(f"out{index} {difference.describe()}")
-    if wrong := sum(not difference.agrees for difference in differences):
-        raise CircleError(f"{path}: {wrong} of {len(differences)} outputs differ from {expect}")
+    wrong = sum(not difference.agrees for difference in differences)
+    if wrong:
+        raise CircleError(f"{path}: {wrong} of {len(differences)} outputs differ from {options.expect}")
 
 
-def _notify(observers: list[Callable[[Step], None]], step: Step) -> None:
-    for observer in observers:
-        observer(step)
-
-
-def _inputs(model: Model, path: str, source: str | None, seed: int) -> list[Array]:
-    if source:
-        return npz.read_inputs(source, model.graph.inputs, model.graph.outputs)
-    with about(path):
-        return circle.seeded_inputs(model, seed)
+def _median_seconds(runner: Runner, inputs: list[Array], steps: int) -> float:
+    times = []
+    for _ in range(steps):
+        start = time.perf_counter()
+        runner.run(inputs)
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)

@@ -15,6 +15,7 @@ from circle.support.text import read_text
 # The name becomes part of a file's name.
 _BACKEND = re.compile(r"\w[\w.+-]{0,63}")
 _TYPO_LIKENESS = 0.7
+_SECTIONS = ("partition", "OPCODE", "OPNAME")
 _SETTINGS = ("backends", "default", "comply")
 
 
@@ -45,17 +46,17 @@ class Assignment:
         operators = graph.operators
         custom_codes = {op.custom_code for op in operators if op.custom_code}
         by_kind = {self._kind(key, custom_codes): backend for key, backend in self.opcodes.items()}
-        placed = {}
-        for op in operators:
-            choices = [self.names.get(t.name) for t in op.outputs] + [by_kind.get(op.kind), by_kind.get(op.opcode.name)]
-            placed[op] = next(filter(None, choices), self.default)
+        placed = {op: self._backend_of(op, by_kind) for op in operators}
         kinds = {op.kind for op in operators} | {op.opcode.name for op in operators}
         names = {tensor.name for op in operators for tensor in op.outputs}
-        unmatched = [
-            (key, known) for keys, known in ((by_kind, kinds), (self.names, names)) for key in keys if key not in known
-        ]
-        warnings = [f"the rule for '{key}' matches no operator{suggestion(key, known)}" for key, known in unmatched]
+        warnings = _unmatched(by_kind, kinds) + _unmatched(self.names, names)
         return placed, [*self.notices, *warnings]
+
+    def _backend_of(self, op: Operator, by_kind: Mapping[str, str]) -> str:
+        for tensor in op.outputs:
+            if tensor.name in self.names:
+                return self.names[tensor.name]
+        return by_kind.get(op.kind) or by_kind.get(op.opcode.name) or self.default
 
     def _check_backends(self) -> None:
         for backend in (*self.backends, self.default, *self.opcodes.values(), *self.names.values()):
@@ -73,6 +74,10 @@ class Assignment:
         if key not in self.tolerated and not re.fullmatch(r"CUSTOM\(.*\)|UNKNOWN_-?\d+", key):
             raise CircleError(f"unknown opcode '{key}'{suggestion(key, [*Opcode.__members__, *custom_codes])}")
         return key
+
+
+def _unmatched(rules: Mapping[str, str], known: set[str]) -> list[str]:
+    return [f"the rule for '{key}' matches no operator{suggestion(key, known)}" for key in rules if key not in known]
 
 
 class _Parser(configparser.RawConfigParser):
@@ -93,9 +98,9 @@ def _sections(text: str) -> dict[str, dict[str, str]]:
         raise CircleError(f"line {error.lineno}: '{getattr(error, 'option', error.section)}' is given twice") from None
     sections: dict[str, dict[str, str]] = {}
     for name in parser.sections():
-        key, known = name.strip().lower(), ("partition", "OPCODE", "OPNAME")
-        if key not in map(str.lower, known):
-            raise CircleError(f"unknown section [{name}]{suggestion(name, known)}")
+        key = name.strip().lower()
+        if key not in map(str.lower, _SECTIONS):
+            raise CircleError(f"unknown section [{name}]{suggestion(name, _SECTIONS)}")
         if key in sections:
             raise CircleError(f"[{name}] is given twice")
         sections[key] = dict(parser[name])
@@ -107,12 +112,15 @@ def parse_part_file(text: str) -> Assignment:
     if "partition" not in sections:
         raise CircleError("it has no [partition] section")
     settings = {name.lower(): value for name, value in sections["partition"].items()}
-    for name in settings.keys() - _SETTINGS:
-        raise CircleError(f"[partition] has no setting '{name}'{suggestion(name, _SETTINGS)}")
-    comply = settings.get("comply", "opname" if sections.keys() == {"partition", "opname"} else "opcode").lower()
+    for name in settings:
+        if name not in _SETTINGS:
+            raise CircleError(f"[partition] has no setting '{name}'{suggestion(name, _SETTINGS)}")
+    has_only_names = sections.keys() == {"partition", "opname"}
+    comply = settings.get("comply", "opname" if has_only_names else "opcode").lower()
     if comply not in ("opcode", "opname"):
         raise CircleError(f"comply must be opcode or opname, and is '{comply}'")
-    rules, backends = sections.get(comply, {}), split_backends(settings.get("backends", ""))
+    rules = sections.get(comply, {})
+    backends = split_backends(settings.get("backends", ""))
     default = rules.pop("_", None) or settings.get("default") or next(iter(backends), "cpu")
     other = "opname" if comply == "opcode" else "opcode"
     notices = [f"[{other.upper()}] is ignored, because comply={comply}"] if sections.get(other) else []

@@ -35,8 +35,10 @@ class Connections(NamedTuple):
             return [f"[{title}]", f"file={port.file}", *inputs, *outputs, ""]
 
         lines = [*section("source", self.source), "[models]"]
-        lines += [*(f"m{number}={port.file}" for number, port in enumerate(self.parts, start=1)), ""]
-        lines += [line for port in self.parts for line in section(port.file, port)]
+        lines += [f"m{number}={port.file}" for number, port in enumerate(self.parts, start=1)]
+        lines.append("")
+        for port in self.parts:
+            lines += section(port.file, port)
         return "\n".join(map(printable, lines))
 
 
@@ -54,8 +56,11 @@ def read_connections(path: StrPath) -> Connections:
 
 
 def _port(entry: Any, what: str) -> Port:
-    file, inputs, outputs = (entry.get(key) if isinstance(entry, dict) else None for key in Port._fields)
-    if isinstance(file, str) and isinstance(inputs, list) and isinstance(outputs, list):  # noqa: SIM102
-        if all(isinstance(name, str) for name in inputs + outputs):
-            return Port(file, inputs, outputs)
+    fields = entry if isinstance(entry, dict) else {}
+    if isinstance(fields.get("file"), str) and _is_names(fields.get("inputs")) and _is_names(fields.get("outputs")):
+        return Port(fields["file"], fields["inputs"], fields["outputs"])
     raise CircleError(f"{what} needs a 'file', and lists of names as 'inputs' and 'outputs'")
+
+
+def _is_names(value: object) -> bool:
+    return isinstance(value, list) and all(isinstance(name, str) for name in value)

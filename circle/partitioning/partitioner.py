@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from circle.analysis.effects import SharedState, State, state_of
 from circle.editing.cutting import Cutter, region_inputs, region_outputs
-from circle.files.atomic import FileSet
+from circle.files.fileset import FileSet
 from circle.files.capacity import beyond_format
 from circle.files.exporter import file_pieces
 from circle.files.formats import FileFormat

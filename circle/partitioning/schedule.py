@@ -8,8 +8,17 @@ is NP-hard: the longest remaining chain decides, and small graphs get a wider se
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 _SEARCH_STEPS = 2_000_000
+_MOST_SEARCHED_STEPS = 2000
+
+
+class _Step(NamedTuple):
+    """A step, and the set of those that it needs, as bits."""
+
+    bit: int
+    needed: int
 
 
 def fewest_stages(backends: Sequence[str], needs: Sequence[Sequence[int]]) -> list[list[int]]:
@@ -22,7 +31,8 @@ def fewest_stages(backends: Sequence[str], needs: Sequence[Sequence[int]]) -> li
             switches = switches_left[step] + (backends[earlier] != backends[step])
             switches_left[earlier] = max(switches_left[earlier], switches)
     starts = dict.fromkeys(backend for backend, earlier in zip(backends, needs, strict=True) if not earlier)
-    best = min((_greedy(start, backends, needs, users, switches_left) for start in starts), key=len, default=[])
+    candidates = [_greedy(start, backends, needs, users, switches_left) for start in starts]
+    best = min(candidates, key=len, default=[])
     if len(set(backends)) > 2:
         return _searched(backends, needs, len(best) - 1) or best
     return best
@@ -35,7 +45,8 @@ def _greedy(
     users: list[list[int]],
     switches_left: list[int],
 ) -> list[list[int]]:
-    waiting, stages = [len(earlier) for earlier in needs], []
+    waiting = [len(earlier) for earlier in needs]
+    stages = []
     ready: dict[str, list[int]] = {}
     urgency: dict[str, int] = {}
 
@@ -59,24 +70,29 @@ def _greedy(
         backend = max(urgency, key=urgency.__getitem__)
 
 
+def _with_all_ready(done: int, steps: Sequence[_Step]) -> int:
+    for bit, needed in steps:
+        if done & needed == needed:
+            done |= bit
+    return done
+
+
 def _searched(backends: Sequence[str], needs: Sequence[Sequence[int]], most: int) -> list[list[int]] | None:
     """A beam search for at most `most` stages. Sets of steps are the bits of an integer."""
     width = _SEARCH_STEPS // max(len(backends) * most, 1)
-    if width < 2 or len(backends) > 2000:
+    if width < 2 or len(backends) > _MOST_SEARCHED_STEPS:
         return None
-    steps: dict[str, list[tuple[int, int]]] = {}
+    steps: dict[str, list[_Step]] = {}
     for step, backend in enumerate(backends):
-        steps.setdefault(backend, []).append((1 << step, sum(1 << earlier for earlier in set(needs[step]))))
+        needed = sum(1 << earlier for earlier in set(needs[step]))
+        steps.setdefault(backend, []).append(_Step(1 << step, needed))
     everything = (1 << len(backends)) - 1
     beam: dict[int, tuple[int, ...]] = {0: ()}
     for _ in range(most):
         reached: dict[int, tuple[int, ...]] = {}
         for before, stages in beam.items():
             for candidates in steps.values():
-                done = before
-                for bit, needed in candidates:
-                    if done & needed == needed:
-                        done |= bit
+                done = _with_all_ready(before, candidates)
                 if done != before:
                     reached.setdefault(done, (*stages, done & ~before))
         if everything in reached:

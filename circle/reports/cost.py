@@ -13,7 +13,7 @@ from circle.ir import Graph, Model, Operator, Tensor, dtypes
 from circle.ir.opcodes import Opcode
 from circle.ops import declaration_of
 from circle.ops.registry import fused_activation
-from circle.reports.listing import entry_title
+from circle.reports.listing import entry_title, graph_numbers
 from circle.support.errors import CircleError
 from circle.support.text import columns, counted, printable
 
@@ -155,10 +155,12 @@ def cost_table(model: Model, machine: Machine | None = None, signature: str | No
     entries = model.entry_points() if signature is None else [model.entry_point(signature)]
     if all(_is_open(entry.graph, costs[entry.graph]) for entry in entries):
         raise CircleError(_UNKNOWN_DIMENSIONS)
+    numbers = graph_numbers(model)
+    has_several = len(model.entry_points()) > 1
     lines = []
     for entry in entries:
-        if len(model.entry_points()) > 1:
-            lines.append(entry_title(model, entry))
+        if has_several:
+            lines.append(entry_title(entry, numbers[entry.graph]))
         if _is_open(entry.graph, costs[entry.graph]):
             lines.append(f"Not counted: {_UNKNOWN_DIMENSIONS}.")
         else:

@@ -28,10 +28,14 @@ def shown_operators(model: Model, signature: str | None) -> list[Operator]:
     return [op for graph in shown_graphs(model, signature).values() for op in graph.operators]
 
 
-def entry_title(model: Model, entry: EntryPoint) -> str:
+def entry_title(entry: EntryPoint, subgraph: int) -> str:
     if entry.signature is None:
         return "The main graph"
-    return f"Signature {value_text(entry.key or '')} of subgraph {model.graphs.index(entry.graph)}"
+    return f"Signature {value_text(entry.key or '')} of subgraph {subgraph}"
+
+
+def graph_numbers(model: Model) -> dict[Graph, int]:
+    return {graph: number for number, graph in enumerate(model.graphs)}
 
 
 def _shown_signatures(model: Model, key: str | None) -> list[Signature]:
@@ -70,12 +74,13 @@ def _ids(graph: Graph) -> dict[Tensor, str]:
 
 def summary(model: Model, title: str, signature: str | None = None) -> Iterator[str]:
     graphs = shown_graphs(model, signature).values()
+    numbers = graph_numbers(model)
     yield from _heading(model, title)
     for entry in model.entry_points() if model.graphs else ():
         if signature is not None and entry.key != signature:
             continue
         if model.signatures:
-            yield from ("", entry_title(model, entry))
+            yield from ("", entry_title(entry, numbers[entry.graph]))
         yield from _interface(entry.graph, _ids(entry.graph), entry.signature)
     counts = Counter(op.kind for op in shown_operators(model, signature))
     yield from _section("Operators", [[printable(kind), str(count)] for kind, count in counts.most_common()], (1,))
@@ -88,10 +93,11 @@ def summary(model: Model, title: str, signature: str | None = None) -> Iterator[
 
 def listing(model: Model, title: str, signature: str | None = None) -> Iterator[str]:
     graphs = shown_graphs(model, signature)
+    numbers = graph_numbers(model)
     yield from _heading(model, title)
     ids = {tensor: name for graph in graphs.values() for tensor, name in _ids(graph).items()}
     for each in _shown_signatures(model, signature):
-        yield from ("", entry_title(model, EntryPoint(each.graph, each)))
+        yield from ("", entry_title(EntryPoint(each.graph, each), numbers[each.graph]))
         yield from columns(_signature_rows(each, ids), indent="  ")
     yield from _section("Metadata", [[printable(name), size_text(len(buffer))] for name, buffer in model.metadata])
     for number, graph in graphs.items():
@@ -158,23 +164,24 @@ def as_data(model: Model, signature: str | None = None) -> dict[str, Any]:
     """The listing for JSON. Tensors go by index, and -1 is an absent input or an unknown dimension."""
     graphs = shown_graphs(model, signature)
     indices = {tensor: index for graph in graphs.values() for index, tensor in enumerate(graph.tensors)}
+    numbers = graph_numbers(model)
     data: dict[str, Any] = jsonable(
         {
             "description": model.description,
             "version": model.version,
             "weight_bytes": model.weight_bytes(),
             "metadata": [{"name": name, "bytes": len(buffer)} for name, buffer in model.metadata],
-            "signatures": [_signature_data(model, each, indices) for each in _shown_signatures(model, signature)],
+            "signatures": [_signature_data(each, numbers, indices) for each in _shown_signatures(model, signature)],
             "subgraphs": [{"index": number} | _graph_data(graph, indices) for number, graph in graphs.items()],
         }
     )
     return data
 
 
-def _signature_data(model: Model, signature: Signature, indices: dict[Tensor, int]) -> dict[str, Any]:
+def _signature_data(signature: Signature, numbers: dict[Graph, int], indices: dict[Tensor, int]) -> dict[str, Any]:
     return {
         "key": signature.key,
-        "subgraph": model.graphs.index(signature.graph),
+        "subgraph": numbers[signature.graph],
         "inputs": {name: indices.get(tensor, -1) for name, tensor in signature.inputs},
         "outputs": {name: indices.get(tensor, -1) for name, tensor in signature.outputs},
     }

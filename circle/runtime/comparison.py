@@ -16,7 +16,7 @@ from circle.support.text import counted, printable, shape_text
 TOLERANCE = 1e-4
 _HALF_FLOAT_TOLERANCES = {TensorType.FLOAT16: 4e-3, TensorType.BFLOAT16: 3e-2}
 # Attention masks use -1e4 and beyond. As a tensor's scale they would excuse any error.
-_MASK_MAGNITUDE = 1e4
+MASK_MAGNITUDE = 1e4
 
 
 class Difference(NamedTuple):
@@ -24,6 +24,8 @@ class Difference(NamedTuple):
     largest: float
     agrees: bool
     remark: str = ""
+    # The key of the entry point whose tensor this is.
+    signature: str | None = None
 
     def describe(self) -> str:
         verdict = "ok" if self.agrees else "MISMATCH"
@@ -39,26 +41,49 @@ def compare(tensor: Tensor, actual: Array, expected: Array, tolerance: float | N
     if actual.shape != expected.shape:
         remark = f"shape {shape_text(actual.shape)}, expected {shape_text(expected.shape)}"
         return Difference(tensor.name, np.inf, False, remark)
-    if {actual.dtype.kind, expected.dtype.kind} & set("OSU") or actual.dtype.names or expected.dtype.names:
-        same = actual.tolist() == expected.tolist()
-        return Difference(tensor.name, 0 if same else np.inf, same)
-    wide = np.complex128 if "c" in (actual.dtype.kind, expected.dtype.kind) else np.float64
-    got, wanted = actual.astype(wide).ravel(), expected.astype(wide).ravel()
-    with np.errstate(invalid="ignore", over="ignore"):
-        same_special = (got == wanted) | (np.isnan(got) & np.isnan(wanted))
-        errors = np.nan_to_num(np.where(same_special, 0, np.abs(got - wanted)), nan=np.inf, posinf=np.inf)
+    if not _is_numeric(actual) or not _is_numeric(expected):
+        is_same = actual.tolist() == expected.tolist()
+        return Difference(tensor.name, 0 if is_same else np.inf, is_same)
+    is_complex = np.iscomplexobj(actual) or np.iscomplexobj(expected)
+    wide = np.complex128 if is_complex else np.float64
+    wanted = expected.astype(wide)
+    errors = absolute_errors(actual.astype(wide), wanted)
     largest = float(errors.max(initial=0))
     if tensor.is_quantized:
         return Difference(tensor.name, largest, largest <= 1)
-    if tensor.dtype not in dtypes.FLOATS and wide is np.float64:
+    if tensor.dtype not in dtypes.FLOATS and not is_complex:
         return Difference(tensor.name, largest, bool((actual == expected).all()))
     if tolerance is None:
         tolerance = _HALF_FLOAT_TOLERANCES.get(tensor.dtype, TOLERANCE)
-    sizes = np.where(np.isfinite(wanted), np.abs(wanted), 0)
-    scale = np.maximum(sizes, sizes[sizes < _MASK_MAGNITUDE].max(initial=0))
+    sizes = magnitudes(wanted)
+    scale = np.maximum(sizes, sizes[sizes < MASK_MAGNITUDE].max(initial=0))
     not_numbers = int(np.isnan(wanted).sum())
     remark = f"{not_numbers} of {wanted.size} expected values are NaN" if not_numbers else ""
     return Difference(tensor.name, largest, bool((errors <= tolerance * (1 + scale)).all()), remark)
+
+
+def absolute_errors(actual: Array, expected: Array) -> Array:
+    """One for each element, flat. An infinity or a NaN gives 0 if both have it, and otherwise infinity."""
+    actual = actual.ravel()
+    expected = expected.ravel()
+    with np.errstate(invalid="ignore", over="ignore"):
+        errors: Array = np.abs(actual - expected)
+    special = np.isnan(errors)
+    if special.any():
+        is_same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+        errors[special] = np.where(is_same[special], 0, np.inf)
+    return errors
+
+
+def magnitudes(values: Array) -> Array:
+    """One for each element, flat. An infinity or a NaN has none."""
+    sizes: Array = np.abs(values.ravel())
+    sizes[~np.isfinite(sizes)] = 0
+    return sizes
+
+
+def _is_numeric(value: Array) -> bool:
+    return value.dtype.kind not in "OSU" and not value.dtype.names
 
 
 def compare_all(

@@ -3,19 +3,35 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from circle.analysis.structure import require_sound
-from circle.ir import Model, Operator, Tensor
+from circle.ir import EntryPoint, Model, Operator, Tensor
 from circle.ir.arrays import Array
 from circle.runtime.comparison import Difference, compare, compare_all
-from circle.runtime.feeding import Inputs, feed
-from circle.runtime.interpreter import Interpreter
-from circle.runtime.plan import Step
+from circle.runtime.feeding import Inputs, feed_entries
+from circle.runtime.pairing import Pair, Pairing, pair_entries, title_of
+from circle.runtime.probing import probed
+from circle.runtime.runners import REFERENCE, source_of
 from circle.runtime.seeding import seeded_inputs
-from circle.support.errors import CircleError, about
+from circle.runtime.side_by_side import ModelPair
+from circle.support.errors import CircleError, StrPath, about
 from circle.support.text import counted, shape_text
+
+
+class EntryDiff(NamedTuple):
+    """What running one entry point of both models showed."""
+
+    pair: Pair
+    is_seeded: bool
+    outputs: list[Difference]
+    first_difference: tuple[Difference, Operator] | None
+
+    @property
+    def agrees(self) -> bool:
+        return all(difference.agrees for difference in self.outputs)
 
 
 @dataclass
@@ -23,96 +39,168 @@ class ModelDiff:
     # The operator counts that differ, as (in the first model, in the second).
     operator_counts: dict[str, tuple[int, int]]
     interface_changes: list[str]
-    outputs: list[Difference]
-    # On a mismatch, the first tensor of both models that differs, and the second model's operator for it.
-    first_difference: tuple[Difference, Operator] | None = None
+    pairing: Pairing
+    entries: list[EntryDiff] = field(default_factory=list)
+
+    @property
+    def signatures(self) -> list[str | None]:
+        """The keys of the entry points that were run. None is a main graph with no signature."""
+        return [entry.pair.key for entry in self.entries]
+
+    @property
+    def outputs(self) -> list[Difference]:
+        return [difference for entry in self.entries for difference in entry.outputs]
+
+    @property
+    def first_difference(self) -> tuple[Difference, Operator] | None:
+        """On a mismatch, the first tensor of both models that differs, and the second model's operator for it."""
+        return next((entry.first_difference for entry in self.entries if entry.first_difference), None)
 
     @property
     def agrees(self) -> bool:
-        return all(difference.agrees for difference in self.outputs)
-
-
-def structural_diff(first: Model, second: Model) -> ModelDiff:
-    """What differs without running anything."""
-    for which, model in (("first", first), ("second", second)):
-        with about(f"the {which} model"):
-            require_sound(model)
-    before, after = (Counter(op.kind for op in model.all_operators()) for model in (first, second))
-    counts = {kind: (before[kind], after[kind]) for kind in sorted(before | after) if before[kind] != after[kind]}
-    one, other = first.graph, second.graph
-    return ModelDiff(
-        counts, _changes("input", one.inputs, other.inputs) + _changes("output", one.outputs, other.outputs), []
-    )
+        """Whether every entry point has a counterpart, and gave its results."""
+        has_run_all = len(self.entries) == len(self.pairing.pairs) and not self.pairing.unpaired
+        return has_run_all and all(entry.agrees for entry in self.entries)
 
 
 def diff(
-    first: Model, second: Model, inputs: Inputs | None = None, *, seed: int = 0, tolerance: float | None = None
+    first: Model,
+    second: Model | StrPath,
+    inputs: Inputs | None = None,
+    *,
+    seed: int = 0,
+    tolerance: float | None = None,
+    signature: str | None = None,
+    runtime: str = REFERENCE,
+    threads: int | None = None,
 ) -> ModelDiff:
-    """Run both models on `inputs`, or on seeded ones. Models that cannot be compared are an error."""
-    result, one, other = structural_diff(first, second), first.graph, second.graph
-    if len(one.inputs) != len(other.inputs) or len(one.outputs) != len(other.outputs):
-        raise CircleError("they cannot be compared: their numbers of inputs or outputs differ")
-    with about("the first model"):
-        runner = Interpreter(first)
-        if inputs is None:
-            # The model with fewer unknown dimensions decides the shapes.
-            stricter = min((first, second), key=lambda model: sum(t.shape.count(None) for t in model.graph.inputs))
-            inputs = _reordered(seeded_inputs(stricter, seed), stricter.graph.inputs, one.inputs)
-        values = feed(one.inputs, inputs)
-        expected = _reordered(runner.run(values), one.outputs, other.outputs)
-    with about("the second model"):
-        actual = Interpreter(second).run(_reordered(values, one.inputs, other.inputs))
-    result.outputs = compare_all(other.outputs, actual, expected, tolerance)
-    if not result.agrees:
-        result.first_difference = _first_difference(first, second, values, tolerance)
+    """Run every entry point of both models, or one `signature`: the first on the reference, the second on `runtime`.
+
+    `inputs` feed the entry points that they fit, and the others get seeded ones. One that cannot be run is an error.
+    """
+    with ModelPair(first, source_of(second, runtime), runtime, threads) as models:
+        result = structural_diff(first, models.second, signature)
+        result.entries += compare_entries(models, result.pairing.pairs, inputs, seed, tolerance)
     return result
 
 
-def _reordered(values: Sequence[Array], tensors: Sequence[Tensor], counterparts: Sequence[Tensor]) -> list[Array]:
-    """Values in the order of the other model's tensors: by name if all names pair up, else as they are."""
-    by_name = {tensor.name: value for tensor, value in zip(tensors, values, strict=True)}
-    names = [tensor.name for tensor in counterparts]
-    return [by_name[name] for name in names] if sorted(names) == sorted(by_name) else list(values)
+def require_same_results(
+    before: Model,
+    after: Model,
+    inputs: Inputs | None,
+    seed: int,
+    runtime: str = REFERENCE,
+    threads: int | None = None,
+) -> list[Difference]:
+    """The difference in each output of each entry point of two models. A mismatch is an error."""
+    with about("cannot verify"):
+        result = diff(before, after, inputs, seed=seed, runtime=runtime, threads=threads)
+        result.pairing.require_complete()
+    for entry in result.entries:
+        wrong = next((difference for difference in entry.outputs if not difference.agrees), None)
+        if wrong is None:
+            continue
+        message = "the passes changed the results" if runtime == REFERENCE else f"{runtime} gives other results"
+        if entry.pair.title:
+            message += f" of {entry.pair.title}"
+        message += f": {wrong.describe()}"
+        if entry.first_difference:
+            message += f"; they first part at '{entry.first_difference[0].name}'"
+        raise CircleError(message)
+    return result.outputs
+
+
+def describe_verified(differences: Sequence[Difference], runtime: str = REFERENCE) -> str:
+    """One line on what `require_same_results` returned."""
+    largest = max((difference.largest for difference in differences), default=0)
+    line = f"verified: the largest difference is {largest:.3g}"
+    keys = list(dict.fromkeys(difference.signature for difference in differences))
+    if any(key is not None for key in keys):
+        line += f", in {' and '.join(map(title_of, keys))}"
+    return line if runtime == REFERENCE else f"{line}, on {runtime}"
+
+
+def structural_diff(first: Model, second: Model, signature: str | None = None) -> ModelDiff:
+    """What differs without running anything."""
+    pairing = pair_entries(first, second, signature)
+    if signature is None:
+        before = Counter(op.kind for op in first.all_operators())
+        after = Counter(op.kind for op in second.all_operators())
+    else:
+        before = _kinds(first, pairing.pairs[0].first)
+        after = _kinds(second, pairing.pairs[0].second)
+    counts = {kind: (before[kind], after[kind]) for kind in sorted(before | after) if before[kind] != after[kind]}
+    changes = list(pairing.unpaired)
+    for pair in pairing.pairs:
+        prefix = f"{pair.title}: " if pair.title else ""
+        inputs = _changes("input", pair.first.graph.inputs, pair.second.graph.inputs)
+        outputs = _changes("output", pair.first.graph.outputs, pair.second.graph.outputs)
+        changes += [prefix + change for change in inputs + outputs]
+    return ModelDiff(counts, changes, pairing)
+
+
+def _kinds(model: Model, entry: EntryPoint) -> Counter[str]:
+    graphs = [entry.graph, *(model.graphs[index] for index in model.called_by(entry.graph.operators))]
+    return Counter(op.kind for graph in graphs for op in graph.operators)
 
 
 def _changes(noun: str, before: Sequence[Tensor], after: Sequence[Tensor]) -> list[str]:
     if len(before) != len(after):
         return [f"{counted(len(before), noun)} -> {len(after)}"]
-    texts = ([f"'{t.name}' {t.dtype.name} {shape_text(t.shape)}" for t in tensors] for tensors in (before, after))
-    return [f"{noun} {i}: {a} -> {b}" for i, (a, b) in enumerate(zip(*texts, strict=True)) if a != b]
+    texts = zip(map(_describe, before), map(_describe, after), strict=True)
+    return [f"{noun} {index}: {old} -> {new}" for index, (old, new) in enumerate(texts) if old != new]
+
+
+def _describe(tensor: Tensor) -> str:
+    return f"'{tensor.name}' {tensor.dtype.name} {shape_text(tensor.shape)}"
+
+
+def compare_entries(
+    models: ModelPair, pairs: Sequence[Pair], inputs: Inputs | None, seed: int, tolerance: float | None
+) -> Iterator[EntryDiff]:
+    for pair in pairs:
+        with pair.named_in_errors():
+            pair.require_alike()
+    with about("the first model"):
+        given = [None] * len(pairs) if inputs is None else feed_entries([pair.first for pair in pairs], inputs)
+    for pair, fitting in zip(pairs, given, strict=True):
+        with pair.named_in_errors():
+            values = _seeded(models, pair, seed) if fitting is None else fitting
+            expected = pair.outputs_for_second(models.run_first(pair, values))
+            actual = models.run_second(pair, pair.inputs_for_second(values))
+        differences = compare_all(pair.second.graph.outputs, actual, expected, tolerance)
+        outputs = [difference._replace(signature=pair.key) for difference in differences]
+        first_difference = None
+        if not all(difference.agrees for difference in outputs):
+            with suppress(CircleError):  # The mismatch stands, even if a runtime will not show its tensors.
+                first_difference = _first_difference(models, pair, values, tolerance)
+        yield EntryDiff(pair, fitting is None, outputs, first_difference)
+
+
+def _seeded(models: ModelPair, pair: Pair, seed: int) -> list[Array]:
+    """Inputs in the first model's order. The model with fewer unknown dimensions decides their shapes."""
+    if _unknown_dimensions(pair.first) <= _unknown_dimensions(pair.second):
+        with about("the first model"):
+            return seeded_inputs(models.first, seed, signature=pair.first.key)
+    with about("the second model"):
+        return pair.swapped().inputs_for_second(seeded_inputs(models.second, seed, signature=pair.second.key))
+
+
+def _unknown_dimensions(entry: EntryPoint) -> int:
+    return sum(tensor.shape.count(None) for tensor in entry.graph.inputs)
 
 
 def _first_difference(
-    first: Model, second: Model, inputs: Sequence[Array], tolerance: float | None
+    models: ModelPair, pair: Pair, inputs: Sequence[Array], tolerance: float | None
 ) -> tuple[Difference, Operator] | None:
-    names = [Counter(t.name for t in model.graph.tensors if t.producer) for model in (first, second)]
-    common = {name for name, count in names[0].items() if count == 1 == names[1][name]}
-    expected: dict[str, Array] = {}
-    found: list[tuple[Difference, Operator]] = []
-
-    def remember(step: Step) -> None:
-        for tensor, value in zip(step.operator.outputs, step.outputs, strict=True):
-            if step.graph is first.graph and tensor.name in common:
-                expected[tensor.name] = value
-
-    def check(step: Step) -> None:
-        for tensor, value in zip(step.operator.outputs, step.outputs, strict=True):
-            if not found and step.graph is second.graph and tensor.name in expected:
-                difference = compare(tensor, value, expected.pop(tensor.name), tolerance)
-                if not difference.agrees:
-                    found.append((difference, step.operator))
-
-    Interpreter(first).run(inputs, on_step=remember)
-    Interpreter(second).run(_reordered(inputs, first.graph.inputs, second.graph.inputs), on_step=check)
-    return found[0] if found else None
-
-
-def require_same_results(before: Model, after: Model, inputs: Inputs | None, seed: int) -> list[Difference]:
-    """The difference in each output of two models. A mismatch is an error."""
-    with about("cannot verify"):
-        result = diff(before, after, inputs, seed=seed)
-    for difference in result.outputs:
-        if not difference.agrees:
-            start = f"; they first part at '{result.first_difference[0].name}'" if result.first_difference else ""
-            raise CircleError(f"the passes changed the results: {difference.describe()}{start}")
-    return result.outputs
+    common = pair.common_tensors()
+    first = probed(models.first, pair.first, list(common.values()))
+    second = probed(models.second, pair.second, list(common))
+    with models.replaced(first, second) as probes:
+        expected = probes.run_first(pair, inputs)
+        actual = probes.run_second(pair, pair.inputs_for_second(inputs))
+    for tensor, got, wanted in zip(common, actual, expected, strict=False):
+        difference = compare(tensor, got, wanted, tolerance)
+        if not difference.agrees and tensor.producer:
+            return difference._replace(signature=pair.key), tensor.producer
+    return None

@@ -46,6 +46,42 @@ def feed_entry(entry: EntryPoint, given: Inputs) -> list[Array]:
     return feed(entry.graph.inputs, given, aliases)
 
 
+def feed_entries(entries: Sequence[EntryPoint], given: Inputs) -> list[list[Array] | None]:
+    """For each entry point, its inputs, or None if `given` does not fit it. Fitting none is an error.
+
+    A mapping may also hold their results, and the inputs of several of them.
+    """
+    fed: list[list[Array] | None] = []
+    refusals = []
+    for entry in entries:
+        try:
+            fed.append(feed_entry(entry, _share_of(entry, entries, given)))
+        except CircleError as error:
+            if len(entries) == 1:
+                raise
+            fed.append(None)
+            refusals.append(f"'{entry.key or 'main'}': {error}")
+    if len(refusals) == len(entries):
+        raise CircleError(f"the inputs fit no signature ({'; '.join(refusals)})")
+    return fed
+
+
+def input_keys(entry: EntryPoint, available: Container[str]) -> list[str | None]:
+    return keys_for(entry.graph.inputs, available, "in", signature_names(entry).inputs)
+
+
+def _share_of(entry: EntryPoint, entries: Sequence[EntryPoint], given: Inputs) -> Inputs:
+    """`given` without the names that belong to results, or only to other entry points."""
+    if not isinstance(given, Mapping):
+        return given
+    spare: set[str | None] = set()
+    for each in entries:
+        spare.update(input_keys(each, given), signature_names(each).outputs)
+        spare.update(tensor.name for tensor in each.graph.outputs)
+    spare.difference_update(input_keys(entry, given))
+    return {key: value for key, value in given.items() if key not in spare}
+
+
 def feed(tensors: Sequence[Tensor], given: Inputs, aliases: Aliases = ()) -> list[Array]:
     """One checked array for each of `tensors`, from a sequence or from a mapping."""
     if isinstance(given, np.ndarray):

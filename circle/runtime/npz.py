@@ -11,14 +11,15 @@ from contextlib import contextmanager
 import numpy as np
 
 from circle.files.atomic import atomic_write
-from circle.ir import Graph, Tensor
+from circle.ir import EntryPoint, Graph, Tensor
 from circle.ir.arrays import Array
-from circle.runtime.feeding import feed, keys_for
+from circle.runtime.feeding import feed, feed_entries, input_keys, keys_for, signature_names
 from circle.runtime.plan import Observer
 from circle.support import limits
 from circle.support.errors import CircleError, StrPath, about
 from circle.support.text import printable
 
+_LONGEST_NAME = 1000
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -47,8 +48,23 @@ def read_arrays(path: StrPath) -> dict[str, Array]:
     return values
 
 
-def has_inputs(path: StrPath, tensors: Sequence[Tensor]) -> bool:
-    return any(key is not None for key in keys_for(tensors, read_arrays(path), "in"))
+def has_inputs(path: StrPath, entry: EntryPoint) -> bool:
+    return any(key is not None for key in input_keys(entry, read_arrays(path)))
+
+
+def read_given(path: StrPath, entries: Sequence[EntryPoint]) -> dict[str, Array]:
+    """The file's arrays, which must fit one of these entry points at least. It may hold results as well."""
+    values = read_arrays(path)
+    with about(path):
+        feed_entries(entries, values)
+    return values
+
+
+def read_entry_inputs(path: StrPath, entry: EntryPoint) -> list[Array]:
+    values = read_arrays(path)
+    with about(path):
+        (inputs,) = feed_entries([entry], values)
+    return inputs or []
 
 
 def read_inputs(path: StrPath, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Array]:
@@ -60,9 +76,10 @@ def read_inputs(path: StrPath, inputs: Sequence[Tensor], outputs: Sequence[Tenso
         return feed(inputs, given)
 
 
-def read_expected(path: StrPath, outputs: Sequence[Tensor]) -> list[Array]:
+def read_expected(path: StrPath, entry: EntryPoint) -> list[Array]:
     values = read_arrays(path)
-    keys = keys_for(outputs, values, "out")
+    outputs = entry.graph.outputs
+    keys = keys_for(outputs, values, "out", signature_names(entry).outputs)
     if None in keys:
         index = keys.index(None)
         raise CircleError(f"{path}: it has no array for output '{outputs[index].name}' (or out{index})")
@@ -77,7 +94,8 @@ def array_writer(path: StrPath) -> Iterator[Callable[[str, Array], None]]:
     counts: dict[str, int] = {}
 
     def add(name: str, value: Array) -> None:
-        key = name = printable(name)[-1000:]
+        name = printable(name)[-_LONGEST_NAME:]
+        key = name
         while key in counts:
             counts[name] += 1
             key = f"{name}#{counts[name]}"
@@ -108,6 +126,8 @@ def write_npy(path: StrPath, value: Array) -> None:
 def _storable(value: Array) -> Array:
     """Row-major, as a device expects. The formats have no bfloat16, and hold objects only as pickles."""
     value = np.asarray(value, order="C")
-    if value.dtype == object or value.dtype.name == "bfloat16":
-        return value.astype(bytes if value.dtype == object else np.float32)
+    if value.dtype == object:
+        return value.astype(bytes)
+    if value.dtype.name == "bfloat16":
+        return value.astype(np.float32)
     return value

@@ -154,9 +154,7 @@ def source_of(model: Model | ModelSource | StrPath, runtime: str = REFERENCE) ->
     # onert forgets the signatures of a model that it loads as part of a package.
     if runtime == "onert" and len(package.model.entry_points()) == 1:
         return ModelSource(package.model, path)
-    if len(package.files) > 1:
-        raise CircleError(f"{path}: only onert runs a package of several models")
-    return ModelSource(package.model, package.files[0])
+    return ModelSource(package.model, package.files[0] if len(package.files) == 1 else None)
 
 
 def _copy_output(tensor: Tensor, value: Array, array: Array) -> None:
