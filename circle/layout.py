@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -36,44 +37,66 @@ class _Piece(NamedTuple):
     stride: int
 
 
-# What a roll's argument stands for: pieces by position, each with its weight in the index.
-_Group = list[tuple[int, int]]
+# What a roll's argument stands for: the weight of each piece in an index, by the piece's position.
+_Group = dict[int, int]
+
+
+class _Roll(NamedTuple):
+    moved: _Group
+    by: _Group
+
+
+def _match(spec: str) -> re.Match[str]:
+    text = re.sub(r"\s+", "", spec)
+    match = re.fullmatch(f"(?:{_ROLLS},?)?{_DIMS}", text) or re.fullmatch(f"{_DIMS},?{_ROLLS}", text)
+    if not match:
+        example = "rolls = [(0, 1)], dims = [[0:4:1] | [1:4:1]]"
+        raise CircleError(f"cannot read the layout '{spec}'; write it like {example}")
+    return match
+
+
+def _read_pieces(text: str | None) -> list[_Piece]:
+    pieces = [_Piece(*map(int, found)) for found in re.findall(_PIECE, text or "")]
+    if any(piece.extent == 0 or piece.stride == 0 or piece.axis >= limits.RANK for piece in pieces):
+        raise CircleError(f"a piece needs an axis below {limits.RANK}, and an extent and a stride of 1 or more")
+    return pieces
+
+
+def _size(pieces: Iterable[_Piece]) -> int:
+    return math.prod(piece.extent for piece in pieces)
+
+
+def _index_of(group: _Group, digits: list[Array]) -> Array:
+    return np.asarray(sum(digits[position] * weight for position, weight in group.items()))
 
 
 class _Layout:
     def __init__(self, spec: str) -> None:
-        text = re.sub(r"\s+", "", spec)
-        match = re.fullmatch(f"(?:{_ROLLS},?)?{_DIMS}", text) or re.fullmatch(f"{_DIMS},?{_ROLLS}", text)
-        if not match:
-            raise CircleError(
-                f"cannot read the layout '{spec}'; write it like rolls = [(0, 1)], dims = [[0:4:1] | [1:4:1]]"
-            )
-        rows, slots = (
-            [_Piece(*map(int, found)) for found in re.findall(_PIECE, match[side] or "")] for side in ("rows", "slots")
-        )
+        match = _match(spec)
+        rows = _read_pieces(match["rows"])
+        slots = _read_pieces(match["slots"])
         self.pieces = rows + slots
-        if not all(piece.extent and piece.stride and piece.axis < limits.RANK for piece in self.pieces):
-            raise CircleError(f"a piece needs an axis below {limits.RANK}, and an extent and a stride of 1 or more")
-        self.packed_shape = math.prod(p.extent for p in rows), math.prod(p.extent for p in slots)
-        self.rolls = [
-            (self._group(*found[:2]), self._group(*found[2:])) for found in re.findall(_ROLL, match["rolls"] or "")
-        ]
-        for moved, by in self.rolls:
-            if dict(moved).keys() & dict(by).keys():
-                raise CircleError("a roll by itself, or by a piece of its own axis, would lose elements")
+        self.packed_shape = (_size(rows), _size(slots))
+        self.rolls = [self._roll(*found) for found in re.findall(_ROLL, match["rolls"] or "")]
 
-    def _group(self, is_axis: str, number: str) -> _Group:
-        group = [
-            (position, piece.stride if is_axis else 1)
-            for position, piece in enumerate(self.pieces)
-            if int(number) == (piece.axis if is_axis else position)
-        ]
+    def _roll(self, moved_kind: str, moved: str, by_kind: str, by: str) -> _Roll:
+        roll = _Roll(self._group(moved_kind or "piece", int(moved)), self._group(by_kind or "piece", int(by)))
+        if roll.moved.keys() & roll.by.keys():
+            raise CircleError("a roll by itself, or by a piece of its own axis, would lose elements")
+        return roll
+
+    def _group(self, kind: str, number: int) -> _Group:
+        if kind == "axis":
+            group = {position: piece.stride for position, piece in enumerate(self.pieces) if piece.axis == number}
+        else:
+            group = {number: 1} if number < len(self.pieces) else {}
         if not group:
-            raise CircleError(f"a roll names {is_axis or 'piece'} {number}, which is not in dims")
+            raise CircleError(f"a roll names {kind} {number}, which is not in dims")
         return group
 
     def covered_shape(self) -> tuple[int, ...]:
-        shape = [1] * (max([-1, *(piece.axis for piece in self.pieces)]) + 1)
+        rank = max((piece.axis + 1 for piece in self.pieces), default=0)
+        shape = [1] * rank
         for piece in sorted(self.pieces, key=lambda piece: piece.stride):
             if piece.extent > 1 and piece.stride != shape[piece.axis]:
                 fault = "overlap" if piece.stride < shape[piece.axis] else "leave a gap"
@@ -89,9 +112,9 @@ class _Layout:
         indices = np.indices(shape, sparse=True)
         digits = [indices[piece.axis] // piece.stride % piece.extent for piece in self.pieces]
         for moved, by in self.rolls:
-            index, shift = (sum(digits[position] * weight for position, weight in group) for group in (moved, by))
-            rolled = np.asarray(index - shift) % math.prod(self.pieces[position].extent for position, _ in moved)
-            for position, weight in moved:
+            extent = _size(self.pieces[position] for position in moved)
+            rolled = (_index_of(moved, digits) - _index_of(by, digits)) % extent
+            for position, weight in moved.items():
                 digits[position] = rolled // weight % self.pieces[position].extent
         places = np.zeros(shape, np.intp)
         for piece, digit in zip(self.pieces, digits, strict=True):
@@ -102,7 +125,8 @@ class _Layout:
 
 def pack(tensor: ArrayLike, spec: str) -> Array:
     """The tensor as an array of shape (rows, slots)."""
-    values, layout = np.asarray(tensor), _Layout(spec)
+    values = np.asarray(tensor)
+    layout = _Layout(spec)
     packed = np.empty(values.size, values.dtype)
     packed[layout.positions(values.shape)] = values
     return packed.reshape(layout.packed_shape)
@@ -110,9 +134,11 @@ def pack(tensor: ArrayLike, spec: str) -> Array:
 
 def unpack(packed: ArrayLike, spec: str, shape: tuple[int, ...] | None = None) -> Array:
     """The inverse of `pack`. `shape` is needed only for last axes of size 1 that no piece names."""
-    values, layout = np.asarray(packed), _Layout(spec)
+    values = np.asarray(packed)
+    layout = _Layout(spec)
     if values.shape != layout.packed_shape:
-        raise CircleError(
-            f"the layout packs to {shape_text(layout.packed_shape)}, and the array is {shape_text(values.shape)}"
-        )
-    return np.asarray(values.ravel()[layout.positions(layout.covered_shape() if shape is None else tuple(shape))])
+        wanted = shape_text(layout.packed_shape)
+        raise CircleError(f"the layout packs to {wanted}, and the array is {shape_text(values.shape)}")
+    if shape is None:
+        shape = layout.covered_shape()
+    return np.asarray(values.ravel()[layout.positions(tuple(shape))])

@@ -28,7 +28,8 @@ from circle.support.text import decode_text
 
 ROOT = Path(__file__).parent.parent
 _FOLDER = tempfile.TemporaryDirectory()
-_FILE, _SMALL_MODEL = Path(_FOLDER.name, "input"), Path(_FOLDER.name, "small")
+_FILE = Path(_FOLDER.name, "input")
+_SMALL_MODEL = Path(_FOLDER.name, "small")
 circle.save(circle.load_recipe(ROOT / "res/recipes/Net_RoPE_NeoX/test.recipe"), _SMALL_MODEL)
 
 # The real limits admit work that takes minutes, which would end a search.
@@ -57,11 +58,14 @@ signature_def { signature_key: "k" inputs { name: "x" } outputs { name: "out" te
 """
 
 
+def _file_content(model):
+    return b"".join(piece if isinstance(piece, bytes) else bytes(piece.data) for piece in file_pieces(model))
+
+
 def seeds(kind):
     recipes = [path.read_text() for path in sorted(ROOT.glob("res/recipes/*RoPE*/test.recipe"))] + [EVERYTHING]
     if kind == "model":
-        pieces = [file_pieces(circle.compile_recipe(text)) for text in recipes]
-        return [b"".join(bytes(getattr(piece, "data", piece)) for piece in each) for each in pieces]
+        return [_file_content(circle.compile_recipe(text)) for text in recipes]
     if kind == "rule":
         return [path.read_bytes() for path in sorted(ROOT.glob("res/recipes/*/test.rule"))]
     if kind == "part":
@@ -74,13 +78,13 @@ def seeds(kind):
 
 
 def _use(model):
+    products_apart = circle.Assignment(opcodes={"MUL": "npu"})
     uses = [
         lambda: file_pieces(model),
         lambda: circle.to_recipe(model),
         lambda: circle.Interpreter(model).run(circle.seeded_inputs(model)),
-        lambda: [
-            file_pieces(part.model) for part in circle.partition(model, circle.Assignment(opcodes={"MUL": "npu"})).parts
-        ],
+        lambda: file_pieces(model, "tflite"),
+        lambda: [file_pieces(part.model) for part in circle.partition(model, products_apart).parts],
         lambda: circle.extract(model, operators="0"),
         lambda: cost.cost_table(model),
         lambda: circle.optimize(model),
@@ -134,7 +138,8 @@ READERS = {reader.__name__: reader for reader in (model, recipe, rule, part)}
 
 if __name__ == "__main__":
     vars(limits).update(SMALL_LIMITS)
-    kind, corpus = sys.argv.pop(1), Path(sys.argv[1])
+    kind = sys.argv.pop(1)
+    corpus = Path(sys.argv[1])
     corpus.mkdir(exist_ok=True)
     for number, seed in enumerate(seeds(kind)):
         (corpus / f"seed-{number}").write_bytes(seed)

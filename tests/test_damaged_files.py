@@ -16,8 +16,23 @@ from circle.files.writer import Writer
 from circle.support import limits
 
 MUTATIONS = int(os.environ.get("MUTATIONS", "1500"))
-NUMBERS, NAMES = b"0 1 2 3 -1 -2 7 2147483647 1e99 nan", b'"" "x" "y" "i" "Add" "Pack" "Split" "While" "Tile" "Range"'
-WORDS = b" ".join([NUMBERS, NAMES, b"INT64 BOOL STRING INT4 GGML_Q4_0 { } [ ]"]).split()
+WORDS = [
+    *b"0 1 2 3 -1 -2 7 2147483647 1e99 nan".split(),
+    *b'"" "x" "y" "i" "Add" "Pack" "Split" "While" "Tile" "Range"'.split(),
+    *b"INT64 BOOL STRING INT4 GGML_Q4_0 { } [ ]".split(),
+]
+
+
+def change_an_integer(data, at, rng):
+    number = rng.choice([0, 1, 2, 3, 4, 8, -1, -2, 2**31 - 1, rng.randrange(64)])
+    aligned = min(at - at % 4, len(data) - 4)
+    struct.pack_into("<i", data, aligned, number)
+
+
+def change_a_word(data, rng):
+    tokens = list(re.finditer(rb'"[^"]*"|-?[0-9]+|[A-Z]\w+|(?<==)\w+|$', data))
+    token = rng.choice(tokens)
+    data[token.start() : token.end()] = rng.choice([rng.choice(WORDS), bytes(rng.choice(tokens)[0])])
 
 
 def mutated(data, kind, rng):
@@ -25,18 +40,11 @@ def mutated(data, kind, rng):
     for _ in range(rng.choice([1, 1, 2, 4])):
         at = rng.randrange(len(data))
         if kind == "model" and rng.random() < 0.7:
-            struct.pack_into(
-                "<i",
-                data,
-                min(at & ~3, len(data) - 4),
-                rng.choice([0, 1, 2, 3, 4, 8, -1, -2, 2**31 - 1, rng.randrange(64)]),
-            )
+            change_an_integer(data, at, rng)
         elif kind == "model" or rng.random() < 0.15:
             data[at] = rng.choice([0, 1, 255, rng.randrange(256), rng.randrange(20)])
         else:
-            tokens = [*re.finditer(rb'"[^"]*"|-?[0-9]+|[A-Z]\w+|(?<==)\w+|$', data)]
-            token = rng.choice(tokens)
-            data[token.start() : token.end()] = rng.choice([rng.choice(WORDS), bytes(rng.choice(tokens)[0])])
+            change_a_word(data, rng)
     return bytes(data)
 
 
@@ -44,19 +52,25 @@ def mutated(data, kind, rng):
 def test_mutations_give_a_result_or_a_circle_error(kind, monkeypatch):
     for name, value in fuzzing.SMALL_LIMITS.items():
         monkeypatch.setattr(limits, name, value)
-    rng, seeds, read = random.Random(kind), fuzzing.seeds(kind), fuzzing.READERS[kind]
+    rng = random.Random(kind)
+    seeds = fuzzing.seeds(kind)
+    read = fuzzing.READERS[kind]
     assert all(map(read, seeds))
     outcomes = {read(mutated(rng.choice(seeds), kind, rng)) for _ in range(MUTATIONS)}
     assert outcomes == {True, False}
 
 
 def every_command(path, out):
-    yield from (["circle-dump", path], ["circle-run", path], ["circle-diff", path, LLAMA])
-    yield from ([name, path, out] for name in ("circle2circle", "tflite2circle", "circle2recipe"))
-    yield from (
+    return [
+        ["circle-dump", path],
+        ["circle-run", path],
+        ["circle-diff", path, LLAMA],
+        ["circle2circle", path, out],
+        ["tflite2circle", path, out],
+        ["circle2recipe", path, out],
         ["circle-extract", path, out, "--operators", "0"],
         ["circle-partitioner", path, "--default", "cpu", "-o", out],
-    )
+    ]
 
 
 @pytest.mark.parametrize(
@@ -100,7 +114,7 @@ def test_a_subgraph_that_calls_itself(tmp_path):
     loop = model.graph.operators[0]
     loop.options = loop.options.replace(body_subgraph_index=0)
     circle.save(model, tmp_path / "loop")
-    for words in [*every_command(tmp_path / "loop", tmp_path / "out")][1:]:
+    for words in every_command(tmp_path / "loop", tmp_path / "out")[1:]:
         assert "subgraph 0: it calls itself" in refusal(*words)
     assert "calls itself" in cli("circle-dump", tmp_path / "loop").stderr
 
@@ -111,9 +125,8 @@ def nested_branches(depth):
         build = circle.GraphBuilder()
         x = build.input("x", (1,), "BOOL")
         deeper = {"then_subgraph_index": level + 1, "else_subgraph_index": level + 1}
-        graphs.append(
-            build.finish([build.op("IF", x, x, like=x, **deeper) if level < depth else build.op("LOGICAL_NOT", x)])
-        )
+        result = build.op("IF", x, x, like=x, **deeper) if level < depth else build.op("LOGICAL_NOT", x)
+        graphs.append(build.finish([result]))
     return circle.Model(graphs)
 
 

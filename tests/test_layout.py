@@ -1,5 +1,7 @@
 """Weight layouts."""
 
+import math
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -32,24 +34,30 @@ def test_a_piece_rolls_without_borrowing_and_rolls_apply_in_order():
         assert packed[k // 4 * 4 + low, (i - low) % 16] == matrix[i, k]
 
 
+def harmless_rolls(pieces, rank):
+    """Each roll of a piece or an axis by one that shares no piece with it."""
+    groups = {str(position): {position} for position in range(len(pieces))}
+    for axis in range(rank):
+        groups[f"axis {axis}"] = {position for position, piece in enumerate(pieces) if piece[0] == axis}
+    return [f"({moved}, {by})" for moved in groups for by in groups if not groups[moved] & groups[by]]
+
+
 @st.composite
 def layouts(draw):
-    extents = draw(st.lists(st.lists(st.integers(1, 3), min_size=1, max_size=3), min_size=1, max_size=3))
-    pieces = draw(
-        st.permutations(
-            [(axis, e, int(np.prod(each[:i]))) for axis, each in enumerate(extents) for i, e in enumerate(each)]
-        )
-    )
-    groups = {str(i): {i} for i in range(len(pieces))}
-    groups |= {
-        f"axis {axis}": {i for i, piece in enumerate(pieces) if piece[0] == axis} for axis in range(len(extents))
-    }
-    pairs = [f"({a}, {b})" for a in groups for b in groups if not groups[a] & groups[b]]
-    rolls = draw(st.lists(st.sampled_from(pairs), max_size=3)) if pairs else []
-    texts, bar = ["[{}:{}:{}]".format(*piece) for piece in pieces], draw(st.integers(0, len(pieces)))
-    return [
-        int(np.prod(each)) for each in extents
-    ], f"rolls = [{', '.join(rolls)}], dims = [{', '.join(texts[:bar])} | {', '.join(texts[bar:])}]"
+    """A shape, and a layout for it."""
+    axes = draw(st.lists(st.lists(st.integers(1, 3), min_size=1, max_size=3), min_size=1, max_size=3))
+    in_order = [
+        (axis, extent, math.prod(extents[:position]))
+        for axis, extents in enumerate(axes)
+        for position, extent in enumerate(extents)
+    ]
+    pieces = draw(st.permutations(in_order))
+    choices = harmless_rolls(pieces, len(axes))
+    rolls = draw(st.lists(st.sampled_from(choices), max_size=3)) if choices else []
+    texts = [f"[{axis}:{extent}:{stride}]" for axis, extent, stride in pieces]
+    bar = draw(st.integers(0, len(pieces)))
+    spec = f"rolls = [{', '.join(rolls)}], dims = [{', '.join(texts[:bar])} | {', '.join(texts[bar:])}]"
+    return [math.prod(extents) for extents in axes], spec
 
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)

@@ -41,21 +41,30 @@ def partial_rotation(_, x, sin, cos):
     return np.concatenate([formulas.rope(x[..., :8], sin, cos, "GPT_NEOX"), x[..., 8:]], axis=-1)
 
 
+def neox(_, x, sin, cos):
+    return formulas.rope(x, sin, cos, "GPT_NEOX")
+
+
+def gpt_j(_, x, sin, cos):
+    return formulas.rope(x, sin, cos, "GPT_J")
+
+
 def decoder_layer(weights, x, sin, cos):
     causal = np.triu(np.full((4, 4), -np.inf), 1)
     normal = formulas.rms_norm(x, weights["gamma_1"], 1e-5)
-    h = x + formulas.attention(
-        normal, weights, 2, 1 / 4, lambda value: formulas.rope(value, sin, cos, "GPT_NEOX"), causal
-    )
-    gate, up = (formulas.rms_norm(h, weights["gamma_2"], 1e-5) @ weights[name].T for name in ("w_gate", "w_up"))
+    h = x + formulas.attention(normal, weights, 2, 1 / 4, lambda value: neox(weights, value, sin, cos), causal)
+    normal = formulas.rms_norm(h, weights["gamma_2"], 1e-5)
+    gate = normal @ weights["w_gate"].T
+    up = normal @ weights["w_up"].T
     return h + (gate / (1 + np.exp(-gate)) * up) @ weights["w_down"].T
 
 
 FORMULAS = {
-    **dict.fromkeys(
-        ["RoPE_OneToken", "RoPE_NeoX", "Net_RoPE_NeoX"], lambda _, *inputs: formulas.rope(*inputs, "GPT_NEOX")
-    ),
-    **dict.fromkeys(["RoPE_GptJ", "Net_RoPE_GptJ"], lambda _, *inputs: formulas.rope(*inputs, "GPT_J")),
+    "RoPE_OneToken": neox,
+    "RoPE_NeoX": neox,
+    "Net_RoPE_NeoX": neox,
+    "RoPE_GptJ": gpt_j,
+    "Net_RoPE_GptJ": gpt_j,
     "Net_RoPE_Partial": partial_rotation,
     "Net_DecoderLayer": decoder_layer,
     "Net_Attention": lambda weights, x: formulas.attention(x, weights, 8, 1 / 8),
@@ -65,52 +74,97 @@ FORMULAS = {
 
 @pytest.mark.parametrize("folder", sorted(RECIPES.iterdir()), ids=lambda folder: folder.name)
 def test_our_recipes(folder, tmp_path):
-    compiled, fused = tmp_path / "compiled.circle", tmp_path / "fused.circle"
+    compiled = tmp_path / "compiled.circle"
+    fused = tmp_path / "fused.circle"
     assert not cli("recipe2circle", folder / "test.recipe", compiled).output
     assert peer.content(check_round_trip(compiled, tmp_path)) == peer.content(compiled)
     cli("circle2circle", "--fuse-rope", compiled, fused)
     cli("circle-verify", fused, "--rules", folder / "test.rule")
     model = circle.load(compiled)
-    inputs, weights = circle.seeded_inputs(model), {t.name: t.numpy() for t in model.graph.tensors if t.is_constant}
+    inputs = circle.seeded_inputs(model)
+    weights = {tensor.name: tensor.numpy() for tensor in model.graph.tensors if tensor.is_constant}
     expected = FORMULAS[folder.name](weights, *inputs)
     for each in (model, circle.load(fused)):
         assert_close(run(each, inputs), [expected])
 
 
+def gaussian_operands(recipe):
+    text = re.sub("#.*", "", recipe.read_text())
+    blocks = [block for block in re.split(r"\boperand\b", text) if '"gaussian"' in block]
+    return {re.search(r'name\s*:\s*"([^"]*)"', block)[1].encode() for block in blocks}
+
+
+def content_without_values_of(names, path):
+    content = peer.resolved(path)
+    for graph in content["graphs"]:
+        for tensor in graph["tensors"]:
+            if tensor["name"] in names:
+                tensor["buffer"] = len(tensor["buffer"] or b"")
+    return content
+
+
 @each_shared("one-suite/recipes/*/test.recipe")
 def test_ones_recipes_compile_to_what_one_makes(path, tmp_path):
-    cli("recipe2circle", path, tmp_path / "out.circle")
-    ours = peer.resolved(tmp_path / "out.circle")
-    if not path.with_name("expected.circle").exists():
-        assert not errors(tmp_path / "out.circle")
+    ours = tmp_path / "out.circle"
+    theirs = path.with_name("expected.circle")
+    cli("recipe2circle", path, ours)
+    if not theirs.exists():
+        assert not errors(ours)
         return
-    theirs = peer.resolved(path.with_name("expected.circle"))
-    random_names = {
-        re.search(r'name\s*:\s*"([^"]*)"', block)[1].encode()
-        for block in re.split(r"\boperand\b", re.sub("#.*", "", path.read_text()))
-        if '"gaussian"' in block
-    }
-    for tensor in (t for model in (ours, theirs) for graph in model["graphs"] for t in graph["tensors"]):
-        if tensor["name"] in random_names:
-            tensor["buffer"] = len(tensor["buffer"] or b"")
-    assert ours == theirs
-    assert (
-        circle.load(tmp_path / "out.circle").external_buffers
-        == circle.load(path.with_name("expected.circle")).external_buffers
-    )
+    random_names = gaussian_operands(path)
+    assert content_without_values_of(random_names, ours) == content_without_values_of(random_names, theirs)
+    assert circle.load(ours).external_buffers == circle.load(theirs).external_buffers
 
 
 @each_shared(*ALL_MODELS)
 def test_the_way_back(path, tmp_path):
     cli("circle2recipe", "--weights", path, tmp_path / "model.recipe")
     cli("recipe2circle", tmp_path / "model.recipe", tmp_path / "model.circle")
-    ours, theirs = peer.resolved(tmp_path / "model.circle"), peer.resolved(path)
+    ours = peer.resolved(tmp_path / "model.circle")
+    theirs = peer.resolved(path)
     for graph in theirs["graphs"]:
         graph["name"] = graph["name"] or b""
     assert ours == theirs
-    before, after = circle.load(path), circle.load(tmp_path / "model.circle")
+    before = circle.load(path)
+    after = circle.load(tmp_path / "model.circle")
     assert (before.description or None, before.version) == (after.description, after.version)
-    assert [(n, bytes(b.data)) for n, b in before.metadata] == [(n, bytes(b.data)) for n, b in after.metadata]
+    assert metadata_of(before) == metadata_of(after)
+
+
+def metadata_of(model):
+    return [(entry.name, bytes(entry.buffer.data)) for entry in model.metadata]
+
+
+def test_an_input_of_any_rank_stays_one():
+    model = circle.compile_recipe(
+        'operand { name: "x" } operation { type: "Rank" input: "x" output: "y" } input: "x" output: "y"'
+    )
+    again = circle.compile_recipe(circle.to_recipe(model))
+    assert run(again, [np.zeros((2, 3), np.float32)]) == [2]
+
+
+@pytest.mark.parametrize(
+    ("fields", "name"),
+    [
+        ("type: INT8 multi_axis_quant { zero_points: -1 block_size: 2 quantized_dimensions: [0, 1] }", "MultiAxis"),
+        ("type: INT8 blockwise_quant { zero_points: -1 block_shape: [1, 2] }", "block_shape"),
+        ("type: INT2", "INT2"),
+        ("type: FLOAT8_E4M3FN", "FLOAT8_E4M3FN"),
+    ],
+)
+def test_what_only_tflite_holds(fields, name, tmp_path):
+    (tmp_path / "a.recipe").write_text(f"""
+        operand {{ name: "scales" shape {{ dim: [1, 2] }} filler {{ tag: "constant" arg: "0.5" }} }}
+        operand {{ name: "w" shape {{ dim: [1, 4] }} filler {{ tag: "constant" arg: "1" }} {fields} }}
+        output: "w"
+    """)
+    assert name in refusal("recipe2circle", tmp_path / "a.recipe", tmp_path / "a.circle")
+    cli("recipe2circle", tmp_path / "a.recipe", tmp_path / "a.tflite")
+    cli("circle2recipe", tmp_path / "a.tflite", tmp_path / "b.recipe")
+    cli("recipe2circle", tmp_path / "b.recipe", tmp_path / "b.tflite")
+    assert (tmp_path / "b.tflite").read_bytes() == (tmp_path / "a.tflite").read_bytes()
+    (weights,) = circle.load(tmp_path / "b.tflite").graph.outputs
+    assert [tensor.name for tensor in weights.block_parameters if tensor] == ["scales"] * ("quant" in fields)
 
 
 def one_constant(values, dtype=None):
@@ -170,53 +224,61 @@ def operation(body):
     return f'{TWO}operation {{ input: "x" output: "y" {body} }}'
 
 
+def only_operator(body):
+    """The operator of a recipe with one operation, and a subgraph for it to call."""
+    return circle.compile_recipe(operation(body) + "graph {}").graph.operators[0]
+
+
+def valid_sample(field):
+    if field.enum:
+        value = list(field.enum)[-1]
+    elif "subgraph" in field.name or "computations" in field.name:
+        value = 1
+    else:
+        return sample(field)
+    return (value,) if field.kind is Kind.VECTOR else value
+
+
+def field_text(field, value):
+    return repeated(field.name, value) if field.kind is Kind.VECTOR else f"{field.name}: {scalar_text(value)}"
+
+
 @pytest.mark.parametrize("opcode", option_tables(), ids=lambda opcode: opcode.name)
 def test_every_opcode_and_option_goes_by_its_schema_name(opcode):
-    table, values, lines = option_tables()[opcode], {}, []
-    for field in table.FIELDS:
-        value = (
-            list(field.enum)[-1]
-            if field.enum
-            else 1
-            if "subgraph" in field.name or "computations" in field.name
-            else sample(field)
-        )
-        value = (value,) if field.kind is Kind.VECTOR and not isinstance(value, tuple) else value
-        values[field.name] = value
-        lines.append(
-            repeated(field.name, value) if field.kind is Kind.VECTOR else f"{field.name}: {scalar_text(value)}"
-        )
+    table = option_tables()[opcode]
+    values = {field.name: valid_sample(field) for field in table.FIELDS}
+    fields = " ".join(field_text(field, values[field.name]) for field in table.FIELDS)
     for block in (table.__name__, f"{opcode.name.lower()}_options"):
-        model = circle.compile_recipe(operation(f'type: "{opcode.name}" {block} {{ {" ".join(lines)} }}') + "graph {}")
+        model = circle.compile_recipe(operation(f'type: "{opcode.name}" {block} {{ {fields} }}') + "graph {}")
         assert model.graph.operators[0].options == table(**values)
     assert circle.compile_recipe(circle.to_recipe(model)).graph.operators[0].options == table(**values)
 
 
 @needs_shared
 @pytest.mark.parametrize("dialect", ["tflchef", "circlechef"])
-def test_ones_names_and_defaults(dialect):
+def test_ones_names(dialect):
     facts = read_json(SHARED / f"format/recipe-{dialect}.json")
-    types = {name.lower(): name for name in facts["operation_types"]}
-    for name in types.values():
-        op = (
-            circle.compile_recipe(operation(f'type: "{name}"')).graph.operators[0]
-            if name not in ("If", "While")
-            else None
-        )
-        assert op is None or name in (op.custom_code, type_name(op.opcode))
+    # Without options these would call the main graph.
+    for name in set(facts["operation_types"]) - {"If", "While"}:
+        op = only_operator(f'type: "{name}"')
+        assert name in (op.custom_code, type_name(op.opcode))
+
+
+@needs_shared
+@pytest.mark.parametrize("dialect", ["tflchef", "circlechef"])
+def test_ones_defaults(dialect):
+    facts = read_json(SHARED / f"format/recipe-{dialect}.json")
+    types = {"batchtospace": "BatchToSpaceND", "l2norm": "L2Normalize"}
+    types |= {name.lower(): name for name in facts["operation_types"]}
     for block, message in facts["messages"]["Operation"].items():
-        stem = block.removesuffix("_options").replace("_", "")
-        name = types.get(stem) or {"batchtospace": "BatchToSpaceND", "l2norm": "L2Normalize"}.get(stem)
-        defaults = {
-            field: kind.split(" = ")[1] for field, kind in facts["messages"].get(message, {}).items() if " = " in kind
-        }
-        if block.endswith("_options") and defaults:
-            spelled_out = " ".join(f"{field}: {value}" for field, value in defaults.items())
-            short, long = (
-                circle.compile_recipe(operation(f'type: "{name}" {block} {{ {text} }}')).graph.operators[0]
-                for text in ("", spelled_out)
-            )
-            assert (short.options, short.custom_options) == (long.options, long.custom_options)
+        fields = facts["messages"].get(message, {})
+        defaults = [f"{field}: {kind.partition(' = ')[2]}" for field, kind in fields.items() if " = " in kind]
+        if not block.endswith("_options") or not defaults:
+            continue
+        name = types[block.removesuffix("_options").replace("_", "")]
+        implied = only_operator(f'type: "{name}" {block} {{ }}')
+        spelled_out = only_operator(f'type: "{name}" {block} {{ {" ".join(defaults)} }}')
+        assert (implied.options, implied.custom_options) == (spelled_out.options, spelled_out.custom_options)
 
 
 def test_results_may_go_undeclared_and_operations_come_in_any_order():
@@ -298,7 +360,5 @@ def test_strings_mean_what_they_mean_to_protobuf(data, one_line):
     written = text_format.MessageToString(descriptor_pb2.UninterpretedOption(string_value=data), as_one_line=one_line)
     text = syntax.parse(written).text("string_value")
     assert text.encode("utf-8", "surrogateescape") == data
-    assert (
-        text_format.Parse(f"string_value: {syntax.quote(text)}", descriptor_pb2.UninterpretedOption()).string_value
-        == data
-    )
+    read_back = text_format.Parse(f"string_value: {syntax.quote(text)}", descriptor_pb2.UninterpretedOption())
+    assert read_back.string_value == data

@@ -11,6 +11,13 @@ from circle.support import limits
 
 FOLDER = RECIPES / "Net_RoPE_Partial"
 PART = "[partition]\nbackends=cpu,npu\ndefault=cpu\ncomply=opcode\n\n[OPCODE]\nADD=npu\nFULLY_CONNECTED=npu\n"
+
+
+def in_other_letter_case(text):
+    words = r"\b(ADD|ROPE|FULLY_CONNECTED|Concatenation|FLOAT32|opcode)\b"
+    return re.sub(words, lambda match: match[0].swapcase(), text).encode()
+
+
 WAYS = {
     "crlf": lambda text: text.replace("\n", "\r\n").encode(),
     "cr": lambda text: text.replace("\n", "\r").encode(),
@@ -22,9 +29,7 @@ WAYS = {
     "comment": lambda text: ("# \ud68c\uc804 caf\u00e9 \u2028 more\n" + text).encode(),
     "latin-1 comment": lambda text: ("# caf\u00e9\n" + text).encode("latin-1"),
     "spaces": lambda text: re.sub(r"(?<!')([=,])", r" \1 ", text).replace("\n", " \n").encode(),
-    "letter case": lambda text: re.sub(
-        r"\b(ADD|ROPE|FULLY_CONNECTED|Concatenation|FLOAT32|opcode)\b", lambda m: m[0].swapcase(), text
-    ).encode(),
+    "letter case": in_other_letter_case,
     "no final newline": lambda text: text.rstrip().encode(),
 }
 READERS = {

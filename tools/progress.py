@@ -15,12 +15,15 @@ _LONGEST_LABEL = 56
 
 class Progress:
     def __init__(self) -> None:
-        self._label, self._share, self._is_drawn = "", "", False
+        self._label = ""
+        self._share = ""
+        self._is_drawn = False
         self._lock = threading.RLock()
 
     def stage(self, label: str) -> Callable[[int, int], None]:
         """Name the current work, and return a function that takes how much of how much is done."""
-        self._label, self._share = label[:_LONGEST_LABEL], ""
+        self._label = label[:_LONGEST_LABEL]
+        self._share = ""
 
         def advance(done: int, total: int) -> None:
             self._share = f" {100 * done // max(total, 1)}%"
@@ -55,12 +58,14 @@ class Progress:
             self._is_drawn = False
 
     def _draw_until(self, finished: threading.Event) -> None:
-        start, pause = time.monotonic(), _PATIENCE_SECONDS
+        start = time.monotonic()
+        pause = _PATIENCE_SECONDS
         while not finished.wait(pause):
             with self._lock:
                 status = f"{self._label}{self._share} ({time.monotonic() - start:.0f} s)"
                 print(f"\r\x1b[K{status}", end="", file=sys.stderr, flush=True)
-                self._is_drawn, pause = True, _REFRESH_SECONDS
+                self._is_drawn = True
+            pause = _REFRESH_SECONDS
 
 
 progress = Progress()

@@ -2,17 +2,61 @@ from __future__ import annotations
 
 import json
 import sys
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import click
 
 import circle
-from circle.analysis.rule_files import check_rules, read_rules
+from circle.analysis.rule_files import RuleLine, RuleResult, check_rules, read_rules
+from circle.ir.findings import Finding
 from circle.reports.values import jsonable
 from circle.support.text import counted
 from circle.targets import TARGETS
 
 from .common import command, say, show
+
+
+class _Report(NamedTuple):
+    path: str
+    findings: list[Finding]
+    results: list[RuleResult]
+
+    @property
+    def errors(self) -> int:
+        return sum(finding.severity == "error" for finding in self.findings)
+
+    @property
+    def failed_rules(self) -> int:
+        return sum(not result.holds for result in self.results)
+
+    @property
+    def is_ok(self) -> bool:
+        return self.errors == 0 and self.failed_rules == 0
+
+    def as_data(self) -> dict[str, Any]:
+        return {
+            "file": self.path,
+            "ok": self.is_ok,
+            "findings": [finding._asdict() for finding in self.findings],
+            "rules": [{**each.rule._asdict(), "actual": each.actual, "holds": each.holds} for each in self.results],
+        }
+
+    def lines(self) -> Iterator[str]:
+        for finding in self.findings:
+            yield f"{finding.severity}: {finding.describe()}"
+        for result in self.results:
+            yield result.describe()
+        counts = {"error": self.errors, "warning": len(self.findings) - self.errors, "failed rule": self.failed_rules}
+        tally = [counted(count, noun) for noun, count in counts.items() if count]
+        yield ", ".join(["ok", *tally] if self.is_ok else tally)
+
+
+def _examine(path: str, target: str | None, rules: list[RuleLine]) -> _Report:
+    findings = circle.verify(path, target=target)
+    is_readable = all(finding.code != "file" for finding in findings)
+    results = check_rules(rules, path) if rules and is_readable else []
+    return _Report(path, findings, results)
 
 
 @command("circle-verify", "model.circle --target onert", "model.circle --rules test.rule")
@@ -25,31 +69,14 @@ from .common import command, say, show
 def main(models: tuple[str, ...], target: str | None, rules: str | None, as_json: bool) -> None:
     """List everything that is wrong with each MODEL. Exit 1 on an error or a failed rule."""
     wanted = read_rules(rules) if rules else []
-    reports: list[dict[str, Any]] = []
+    reports = []
     for path in models:
-        findings = circle.verify(path, target=target)
-        results = check_rules(wanted, path) if wanted and not any(f.code == "file" for f in findings) else []
-        errors = sum(finding.severity == "error" for finding in findings)
-        failures = sum(not result.holds for result in results)
-        reports.append(
-            {
-                "file": path,
-                "ok": not errors and not failures,
-                "findings": [finding._asdict() for finding in findings],
-                "rules": [
-                    {**result.rule._asdict(), "actual": result.actual, "holds": result.holds} for result in results
-                ],
-            }
-        )
+        report = _examine(path, target, wanted)
+        reports.append(report)
         if not as_json:
-            lines = [f"{finding.severity}: {finding.describe()}" for finding in findings] + [
-                r.describe() for r in results
-            ]
-            counts = ((errors, "error"), (len(findings) - errors, "warning"), (failures, "failed rule"))
-            tally = [counted(count, noun) for count, noun in counts if count]
-            for line in [*lines, ", ".join(tally if errors or failures else ["ok", *tally])]:
+            for line in report.lines():
                 say(f"{path}: {line}")
     if as_json:
-        show([json.dumps(jsonable(reports), indent=2)])
-    if not all(report["ok"] for report in reports):
+        show([json.dumps(jsonable([report.as_data() for report in reports]), indent=2)])
+    if not all(report.is_ok for report in reports):
         sys.exit(1)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import operator
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from circle.files.importer import load_damaged
-from circle.ir import Model, Tensor, signature_of
+from circle.ir import Model, Operator, Tensor, signature_of
 from circle.ir.opcodes import Opcode
 from circle.support.errors import CircleError, StrPath, suggestion
 from circle.support.text import read_text
@@ -31,6 +31,7 @@ _COMPARISONS: dict[str, Callable[[Any, Any], bool]] = {
 }
 _WITHOUT_ARGUMENT = ("all_op_count", "file_size", "verify_file_format", "conv2d_weight_not_constant")
 _WITH_ARGUMENT = ("op_count", "op_version", "const_count", "tensor_dtype", "tensor_shape")
+_MEASURES = _WITH_ARGUMENT + _WITHOUT_ARGUMENT
 _OF_TEXT = ("tensor_dtype", "tensor_shape")
 _NUMBER = re.compile(r"-?[0-9]{1,20}")
 
@@ -60,18 +61,24 @@ def read_rules(path: StrPath) -> list[RuleLine]:
 
 
 def parse_rules(text: str, source: str) -> list[RuleLine]:
-    rules, line = [], ""
-    for number, part in enumerate([*text.split("\n"), ""], start=1):
-        line = (line + " " + part).strip()
-        if line.endswith("\\") and not line.startswith("#"):
-            line = line[:-1]
-            continue
-        if line and not line.startswith("#"):
-            rules.append(_parse_rule(line, f"{source}:{number}"))
-        line = ""
+    rules = [_parse_rule(line, f"{source}:{number}") for number, line in _statements(text)]
     if not rules:
         raise CircleError(f"{source}: it has no rules")
     return rules
+
+
+def _statements(text: str) -> Iterator[tuple[int, str]]:
+    """Each line that is no comment, joined with those that continue it, and the number of its last."""
+    continued = ""
+    for number, part in enumerate([*text.split("\n"), ""], start=1):
+        line = f"{continued} {part}".strip()
+        continued = ""
+        if not line or line.startswith("#"):
+            continue
+        if line.endswith("\\"):
+            continued = line[:-1]
+        else:
+            yield number, line
 
 
 def _unquoted(word: str) -> str:
@@ -84,12 +91,12 @@ def _parse_rule(line: str, place: str) -> RuleLine:
         raise CircleError(f"""{place}: expected a line like RULE "NAME" $(op_count ADD) '=' 1""")
     rule = RuleLine(*(_unquoted(match[part] or "") for part in RuleLine._fields))
     rule = rule._replace(measure=rule.measure.lower())
-    if rule.measure not in _WITH_ARGUMENT + _WITHOUT_ARGUMENT:
-        raise CircleError(
-            f"{place}: unknown function '{rule.measure}'{suggestion(rule.measure, _WITH_ARGUMENT + _WITHOUT_ARGUMENT)}"
-        )
-    if bool(rule.argument) != (rule.measure in _WITH_ARGUMENT):
-        raise CircleError(f"{place}: {rule.measure} takes {'no' if rule.argument else 'one'} argument")
+    if rule.measure not in _MEASURES:
+        raise CircleError(f"{place}: unknown function '{rule.measure}'{suggestion(rule.measure, _MEASURES)}")
+    if rule.measure in _WITH_ARGUMENT and not rule.argument:
+        raise CircleError(f"{place}: {rule.measure} takes one argument")
+    if rule.measure in _WITHOUT_ARGUMENT and rule.argument:
+        raise CircleError(f"{place}: {rule.measure} takes no argument")
     if rule.measure not in _OF_TEXT and not _NUMBER.fullmatch(rule.expected):
         raise CircleError(f"{place}: {rule.measure} is a number, and '{rule.expected}' is not")
     return rule
@@ -97,33 +104,43 @@ def _parse_rule(line: str, place: str) -> RuleLine:
 
 def check_rules(rules: list[RuleLine], path: StrPath) -> list[RuleResult]:
     model, damage = load_damaged(path)
-    facts = {"file_size": os.path.getsize(path), "verify_file_format": int(not damage)}
-    results = []
-    for rule in rules:
-        values = [facts[rule.measure]] if rule.measure in facts else _measure(model, rule.measure, rule.argument)
-        expected = re.sub(r"\s", "", rule.expected).upper() if rule.measure in _OF_TEXT else int(rule.expected)
-        holds = bool(values) and all(_COMPARISONS[rule.comparison](value, expected) for value in values)
-        results.append(RuleResult(rule, " and ".join(map(str, values)) or "not found", holds))
-    return results
+    of_file = {"file_size": [os.path.getsize(path)], "verify_file_format": [int(not damage)]}
+    return [_judge(rule, of_file.get(rule.measure) or _measure(model, rule.measure, rule.argument)) for rule in rules]
+
+
+def _judge(rule: RuleLine, values: list[Any]) -> RuleResult:
+    if not values:
+        return RuleResult(rule, "not found", holds=False)
+    expected = re.sub(r"\s", "", rule.expected).upper() if rule.measure in _OF_TEXT else int(rule.expected)
+    compare = _COMPARISONS[rule.comparison]
+    return RuleResult(rule, " and ".join(map(str, values)), all(compare(value, expected) for value in values))
 
 
 def _measure(model: Model, measure: str, argument: str) -> list[Any]:
     """The distinct values of a function. As in ONE, counts match whole words."""
-    operators, tensors = list(model.all_operators()), [t for graph in model.graphs for t in graph.tensors]
+    operators = list(model.all_operators())
+    tensors = [tensor for graph in model.graphs for tensor in graph.tensors]
     word = rf"(?<!\w){re.escape(argument)}(?!\w)"
     match measure:
         case "all_op_count":
             return [len(operators)]
         case "op_count":
-            return [sum(bool(re.search(word, op.kind, re.IGNORECASE)) for op in operators)]
+            return [sum(1 for op in operators if re.search(word, op.kind, re.IGNORECASE))]
         case "op_version":
             return sorted({op.version for op in operators if op.kind.upper() == argument.upper()})
         case "const_count":
-            return [sum(bool(tensor.buffer and re.search(word, tensor.name)) for tensor in tensors)]
+            return [sum(1 for tensor in tensors if tensor.buffer and re.search(word, tensor.name))]
         case "conv2d_weight_not_constant":
-            convolutions = [op for op in operators if op.opcode in (Opcode.CONV_2D, Opcode.DEPTHWISE_CONV_2D)]
-            return [sum(not all(t.is_constant for t in op.operands[1:2]) for op in convolutions)]
-    return sorted({t.dtype.name if measure == "tensor_dtype" else _shape(t) for t in tensors if t.name == argument})
+            return [sum(map(_has_computed_filter, operators))]
+        case "tensor_dtype":
+            return sorted({tensor.dtype.name for tensor in tensors if tensor.name == argument})
+        case _:
+            return sorted({_shape(tensor) for tensor in tensors if tensor.name == argument})
+
+
+def _has_computed_filter(op: Operator) -> bool:
+    is_convolution = op.opcode in (Opcode.CONV_2D, Opcode.DEPTHWISE_CONV_2D)
+    return is_convolution and len(op.operands) > 1 and not op.operands[1].is_constant
 
 
 def _shape(tensor: Tensor) -> str:

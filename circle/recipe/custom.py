@@ -51,12 +51,14 @@ _OPERATORS = (
     CustomOperator("MaxPoolWithArgmax", "max_pool_with_argmax_options", MaxPoolWithArgmaxOptions),
 )
 CUSTOM_OPERATORS = {each.code: each for each in _OPERATORS}
+CUSTOM_BLOCKS = {each.block for each in _OPERATORS if each.block}
 
 
 def custom_code_for(type_name: str) -> str | None:
     """The custom code that a type such as "Erf" stands for."""
-    codes = {plain(code): code for code in CUSTOM_OPERATORS}
-    return codes.get(plain(type_name)) if dialect.find_type(type_name) is None else None
+    if dialect.find_type(type_name) is not None:
+        return None
+    return next((code for code in CUSTOM_OPERATORS if plain(code) == plain(type_name)), None)
 
 
 def _attributes(code: str, given: Any) -> dict[str, Any]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from circle import schema
 from circle.ir.opcodes import Opcode, find_opcode, option_tables, plain
@@ -13,7 +13,23 @@ from circle.support.tables import Table
 
 # Any other type is its opcode's name, give or take letter case and underscores.
 _TYPES = {"L2Normalize": Opcode.L2_NORMALIZATION}
-_ACRONYMS = {"ReLU", "PRelu", "ELU", "LSTM", "SVDF", "BCQ", "GRU", "RoPE", "MatMul", "CumSum", "TopK", "2D", "3D", "L2"}
+_ACRONYMS = {
+    "ReLU",
+    "ReLU6",
+    "PRelu",
+    "ELU",
+    "LSTM",
+    "SVDF",
+    "BCQ",
+    "GRU",
+    "RoPE",
+    "MatMul",
+    "CumSum",
+    "TopK",
+    "2D",
+    "3D",
+    "L2",
+}
 _WHOLE_NAMES = {"PadV2", "BatchToSpaceND", "SpaceToBatchND", "LeakyRelu"}
 
 # Any other block of options is named after its opcode or its table.
@@ -56,42 +72,78 @@ _NO_TABLE = {Opcode.HARD_SWISH, Opcode.SIGN, Opcode.QUANTIZE, Opcode.DEQUANTIZE}
 _MX_TYPES = {TensorType.MXFP4, TensorType.MXINT8}
 
 
-def implied_options(opcode: Opcode, types: set[TensorType]) -> tuple[Table | None, int]:
-    """The options, or else the bare tag, of an operation that has no block of options."""
+class StoredOptions(NamedTuple):
+    """What an operator holds: a table, or else the bare tag of one, which is 0 for none."""
+
+    table: Table | None = None
+    bare_tag: int = 0
+
+
+class BlockOwner(NamedTuple):
+    """What a block of options is for. `opcode` is None if the block is named after its table."""
+
+    opcode: Opcode | None
+    table: type[Table] | None
+
+
+def options_tag(table: type[Table] | None) -> int:
+    return next((tag for tag, member in schema.BuiltinOptions.items() if member is table), 0)
+
+
+def implied_options(opcode: Opcode, types: set[TensorType]) -> StoredOptions:
+    """The options of an operation that has no block of options."""
     table = option_tables().get(opcode)
-    if table and (opcode is Opcode.RESHAPE or (opcode in _NO_TABLE and types & _MX_TYPES)):
-        return None, next(tag for tag, member in schema.BuiltinOptions.items() if member is table)
-    return None if table is None or opcode in _NO_TABLE else table(**DEFAULTS.get(table, {})), 0
+    if table is None:
+        return StoredOptions()
+    if opcode is Opcode.RESHAPE or (opcode in _NO_TABLE and types & _MX_TYPES):
+        return StoredOptions(bare_tag=options_tag(table))
+    if opcode in _NO_TABLE:
+        return StoredOptions()
+    return StoredOptions(table(**DEFAULTS.get(table, {})))
 
 
 def find_type(name: str) -> Opcode | None:
     if re.fullmatch(r"UNKNOWN_-?[0-9]{1,9}", name):
         return Opcode.parse(name)
-    return {plain(word): opcode for word, opcode in _TYPES.items()}.get(plain(name)) or find_opcode(name)
+    for spelling, opcode in _TYPES.items():
+        if plain(spelling) == plain(name):
+            return opcode
+    return find_opcode(name)
 
 
 def type_name(opcode: Opcode) -> str:
     """The opcode as ONE spells it."""
     if not opcode.is_known:
         return opcode.name
-    special = {find_type(name): name for name in (*_TYPES, *_WHOLE_NAMES)}
-    acronyms = {word.upper(): word for word in _ACRONYMS} | {"RELU6": "ReLU6"}
-    return special.get(opcode) or "".join(acronyms.get(word, word.capitalize()) for word in opcode.name.split("_"))
+    for name in (*_TYPES, *_WHOLE_NAMES):
+        if find_type(name) is opcode:
+            return name
+    acronyms = {word.upper(): word for word in _ACRONYMS}
+    return "".join(acronyms.get(word, word.capitalize()) for word in opcode.name.split("_"))
 
 
 @functools.cache
 def all_option_tables() -> dict[str, type[Table]]:
-    return {plain(t.__name__): t for t in (*schema.BuiltinOptions.values(), *schema.BuiltinOptions2.values())}
+    tables = [*schema.BuiltinOptions.values(), *schema.BuiltinOptions2.values()]
+    return {plain(table.__name__): table for table in tables}
 
 
-def block_owner(name: str) -> tuple[Opcode | None, type[Table] | None]:
+def block_owner(name: str) -> BlockOwner:
     """The opcode, if just one, and the table that a block such as `mean_options` belongs to."""
-    opcode = _OPTION_BLOCKS.get(name) or (find_opcode(name[:-7]) if name.endswith("_options") else None)
-    return opcode, all_option_tables().get(plain(name)) if opcode is None else option_tables().get(opcode)
+    opcode = _OPTION_BLOCKS.get(name)
+    if opcode is None and name.endswith("_options"):
+        opcode = find_opcode(name.removesuffix("_options"))
+    if opcode is None:
+        return BlockOwner(None, all_option_tables().get(plain(name)))
+    return BlockOwner(opcode, option_tables().get(opcode))
 
 
 def block_name(opcode: Opcode, table: type[Table]) -> str:
     if option_tables().get(opcode) is not table:
         return table.__name__
-    stems = [stem for stem in _ONE_BLOCK_STEMS.split() if block_owner(f"{stem}_options")[0] is opcode]
-    return f"{stems[0] if stems else 'l2norm' if table is schema.L2NormOptions else opcode.name.lower()}_options"
+    if table is schema.L2NormOptions:
+        return "l2norm_options"
+    for stem in _ONE_BLOCK_STEMS.split():
+        if block_owner(f"{stem}_options").opcode is opcode:
+            return f"{stem}_options"
+    return f"{opcode.name.lower()}_options"

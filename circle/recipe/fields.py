@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,6 +20,8 @@ T = TypeVar("T", bound=Table)
 E = TypeVar("E", bound=OpenEnum)
 
 _TRUTHS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
+# Fields are printed by ONE's names, but for BATCH_MATMUL's, where the schema's say more.
+_PRINTED_NAMES = {name: alias for alias, name in FIELD_NAMES.items() if not alias.startswith("adj_")}
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]{1,16}|[0-9]{1,20})")
 
 
@@ -28,6 +30,11 @@ def read_bool(word: Word) -> bool:
     if truth is None:
         raise RecipeError(word.at, f"expected true or false, found '{word.text:.40}'")
     return truth
+
+
+def flag(message: Message, name: str) -> bool:
+    word = message.word(name)
+    return word is not None and read_bool(word)
 
 
 def read_float(word: Word) -> float:
@@ -43,15 +50,27 @@ def read_int(word: Word, code: str = "i") -> int:
     text = word.text.strip()
     if not _INTEGER.fullmatch(text):
         raise RecipeError(word.at, f"expected a whole number, found '{word.text:.40}'")
-    digits = text.lstrip("+-")
-    # As in C and in protobuf, a leading zero means octal; but an argument in quotes is decimal.
-    is_octal = not word.quoted and re.fullmatch("0[0-7]+", digits)
-    number = int(text, 16 if digits[:2] in ("0x", "0X") else 8 if is_octal else 10)
+    number = int(text, _base(text.lstrip("+-"), word.quoted))
     try:
         struct.pack(code, number)
     except struct.error:
         raise RecipeError(word.at, f"{number} is out of range here") from None
     return number
+
+
+def _base(digits: str, is_quoted: bool) -> int:
+    if digits.startswith(("0x", "0X")):
+        return 16
+    # As in C and in protobuf, a leading zero means octal; but an argument in quotes is decimal.
+    is_octal = not is_quoted and re.fullmatch("0[0-7]+", digits)
+    return 8 if is_octal else 10
+
+
+def read_index(word: Word, count: int, noun: str) -> int:
+    index = read_int(word)
+    if not 0 <= index < count:
+        raise RecipeError(word.at, f"{noun} index {index} is out of range: there are {count}")
+    return index
 
 
 def read_enum(word: Word, enum: type[E], code: str = "b") -> E:
@@ -65,15 +84,17 @@ def read_enum(word: Word, enum: type[E], code: str = "b") -> E:
         member = enum.parse(word.text)
     except CircleError as error:
         raise RecipeError(word.at, str(error)) from None
-    read_int(Word(str(int(member)), word.at), code)
+    read_int(Word(str(int(member)), word.at), code)  # The number in UNKNOWN_300 must fit too.
     return member
 
 
 def _read_scalar(word: Word, field: Field) -> Any:
     if isinstance(field.enum, type) and issubclass(field.enum, OpenEnum):
         return read_enum(word, field.enum, field.code)
+    if field.code == "?":
+        return read_bool(word)
     if field.code != "f":
-        return read_bool(word) if field.code == "?" else read_int(word, field.code)
+        return read_int(word, field.code)
     with np.errstate(over="ignore"):
         number = read_float(word)
         if math.isfinite(number) and not np.isfinite(np.float32(number)):
@@ -81,26 +102,30 @@ def _read_scalar(word: Word, field: Field) -> Any:
     return number
 
 
-def read_table(message: Message | None, table: type[T], extra: Mapping[str, Any] = {}) -> T:
-    """A table with ONE's defaults. Fields go by their schema names or by ONE's."""
-    values = {**DEFAULTS.get(table, {}), **extra}
+def _read_field(message: Message, name: str, field: Field, owner: str) -> Any:
+    if field.kind is Kind.VECTOR:
+        return [_read_scalar(word, field) for word in message.words(name)]
+    word = message.required(name, owner)
+    if field.kind is Kind.SCALAR:
+        return _read_scalar(word, field)
+    return word.text if field.kind is Kind.STRING else name_bytes(word.text)
+
+
+def read_table(message: Message | None, table: type[T], preset: Mapping[str, Any] = {}) -> T:
+    """A table with ONE's defaults, and `preset` over those. Fields go by their schema names or by ONE's."""
+    defaults = {**DEFAULTS.get(table, {}), **preset}
+    if message is None:
+        return table(**defaults)
     fields = {field.name: field for field in table.FIELDS if field.kind is not Kind.UNION}
     fields |= {alias: fields[name] for alias, name in FIELD_NAMES.items() if name in fields}
-    given: set[str] = set()
-    for name in message.only(fields, table.__name__).fields if message else ():
+    message.only(fields, table.__name__)
+    given: dict[str, Any] = {}
+    for name, at in message.positions.items():
         field = fields[name]
-        assert message
         if field.name in given:
-            raise RecipeError(message.positions[name], f"'{field.name}' is given twice")
-        given.add(field.name)
-        if field.kind is Kind.VECTOR:
-            values[field.name] = [_read_scalar(word, field) for word in message.words(name)]
-        elif field.kind is Kind.SCALAR:
-            values[field.name] = _read_scalar(message.required(name, table.__name__), field)
-        else:
-            text = message.required(name, table.__name__).text
-            values[field.name] = text if field.kind is Kind.STRING else name_bytes(text)
-    return table(**values)
+            raise RecipeError(at, f"'{field.name}' is given twice")
+        given[field.name] = _read_field(message, name, field, table.__name__)
+    return table(**(defaults | given))
 
 
 def float_text(value: float) -> str:
@@ -115,10 +140,12 @@ def scalar_text(value: object) -> str:
         return str(value).lower()
     if isinstance(value, bytes):
         return quote(value.decode("ascii", "surrogateescape"))
-    return quote(value) if isinstance(value, str) else float_text(value) if isinstance(value, float) else str(value)
+    if isinstance(value, str):
+        return quote(value)
+    return float_text(value) if isinstance(value, float) else str(value)
 
 
-def repeated(name: str, values: Any) -> str:
+def repeated(name: str, values: Iterable[object]) -> str:
     return " ".join([f"{name}: {scalar_text(value)}" for value in values])
 
 
@@ -126,15 +153,27 @@ def block(name: str, *parts: str) -> str:
     return " ".join([name, "{", *filter(None, parts), "}"])
 
 
+def nested(name: str, lines: Iterable[str]) -> Iterator[str]:
+    """A block over several lines."""
+    yield f"{name} {{"
+    for line in lines:
+        yield f"  {line}"
+    yield "}"
+
+
 def table_text(table: Table) -> str:
     """The fields that differ from what a recipe would assume, by ONE's names."""
-    assumed, parts = type(table)(**DEFAULTS.get(type(table), {})), []
-    spelled = {name: alias for alias, name in FIELD_NAMES.items() if not alias.startswith("adj_")}
+    assumed = read_table(None, type(table))
+    parts = []
     for field in table.FIELDS:
-        value, name = getattr(table, field.name), spelled.get(field.name, field.name)
-        differs = repr(value) != repr(getattr(assumed, field.name)) or field.name == "mode"
+        value = getattr(table, field.name)
+        if value is None or field.kind is Kind.UNION:
+            continue
+        name = _PRINTED_NAMES.get(field.name, field.name)
+        # `repr` tells -0.0 from 0.0. A mode is too important to leave unsaid.
+        is_assumed = repr(value) == repr(getattr(assumed, field.name)) and field.name != "mode"
         if field.kind is Kind.VECTOR:
-            parts.append(repeated(name, value or ()))
-        elif field.kind is not Kind.UNION and differs and value is not None:
+            parts.append(repeated(name, value))
+        elif not is_assumed:
             parts.append(f"{name}: {scalar_text(value)}")
     return " ".join(filter(None, parts))

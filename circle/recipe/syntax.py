@@ -6,7 +6,7 @@ protobuf's own parser forgets positions, so it could not point at a misspelt ope
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from circle.support import limits
@@ -23,6 +23,10 @@ _TOKEN = re.compile(
 _ESCAPE = re.compile(rb"\\(?:([0-7]{1,3})|[xX]([0-9a-fA-F]{1,2})|u([0-9a-fA-F]{4})|U([0-9a-fA-F]{8})|(.))")
 _SIMPLE_ESCAPES = dict(zip(b"abfnrtv\\'\"?", b"\a\b\f\n\r\t\v\\'\"?", strict=True))
 _CLOSERS = {"{": "}", "<": ">"}
+_CURLY_QUOTES = ("\u201c", "\u201d", "\u2018", "\u2019")
+
+# Takes an offset in the text, and what is odd there.
+Warn = Callable[[int, str], None]
 
 
 class RecipeError(CircleError):
@@ -42,6 +46,8 @@ class Word(NamedTuple):
 
 
 class Message:
+    """A block: the values of each field, and where the field first stands."""
+
     def __init__(self, at: int) -> None:
         self.at = at
         self.fields: dict[str, list[Word | Message]] = {}
@@ -91,15 +97,21 @@ class Message:
 
 
 def parse(text: str) -> Message:
-    return _Parser(text).message("", 0, 0)
+    return _Parser(text).message(closer=None, at=0, depth=0)
 
 
 def quote(text: str) -> str:
     """A string literal that reads back as the same bytes."""
     escaped = text.replace("\\", "\\\\").replace('"', '\\"')
     if not escaped.isprintable():
-        escaped = "".join(c if c.isprintable() else "".join(f"\\{b:03o}" for b in name_bytes(c)) for c in escaped)
+        escaped = "".join(map(_octal_unless_printable, escaped))
     return f'"{escaped}"'
+
+
+def _octal_unless_printable(character: str) -> str:
+    if character.isprintable():
+        return character
+    return "".join(f"\\{byte:03o}" for byte in name_bytes(character))
 
 
 def _unquote(literal: str, at: int) -> str:
@@ -123,7 +135,7 @@ class _Parser:
     def __init__(self, text: str) -> None:
         self._tokens = self._scan(text)
         self._values = 0
-        self._kind, self._text, self._at = next(self._tokens)
+        self._advance()
 
     @staticmethod
     def _scan(text: str) -> Iterator[tuple[str, str, int]]:
@@ -145,14 +157,18 @@ class _Parser:
         if self._text in ('"', "'"):
             return RecipeError(self._at, "this string does not end on its line")
         found = "the end of the file" if self._kind == "end" else f"'{printable(self._text[:40])}'"
-        hint = '; use straight quotes (")' if self._text in ("\u201c", "\u201d", "\u2018", "\u2019") else ""
+        hint = '; use straight quotes (")' if self._text in _CURLY_QUOTES else ""
         return RecipeError(self._at, f"expected {wanted}, found {found}{hint}")
 
-    def message(self, closer: str, at: int, depth: int) -> Message:
+    def _closes(self, closer: str | None) -> bool:
+        return self._kind == "end" if closer is None else self._skip(closer)
+
+    def message(self, closer: str | None, at: int, depth: int) -> Message:
+        """The fields up to `closer`, or without one up to the end of the text."""
         if depth > limits.RECIPE_NESTING:
             raise RecipeError(at, f"blocks nest deeper than the limit of {limits.RECIPE_NESTING}")
         message = Message(at)
-        while not (self._skip(closer) if closer else self._kind == "end"):
+        while not self._closes(closer):
             if self._kind == "end":
                 raise RecipeError(at, f"this block has no closing '{closer}'")
             if self._kind != "word":
@@ -162,7 +178,10 @@ class _Parser:
             self._advance()
             if not self._skip(":=") and self._text not in ("{", "<", "["):
                 raise self._unexpected("':' or '{'")
-            values += self._list(depth) if self._skip("[") else [self._value(depth)]
+            if self._skip("["):
+                values.extend(self._list(depth))
+            else:
+                values.append(self._value(depth))
             self._skip(",;")
         return message
 
@@ -173,16 +192,17 @@ class _Parser:
                 raise self._unexpected("',' or ']'")
 
     def _value(self, depth: int) -> Word | Message:
-        kind, text, at = self._kind, self._text, self._at
+        text = self._text
+        at = self._at
         self._values += 1
         if self._values > limits.RECIPE_VALUES:
             raise RecipeError(at, f"more values than the limit of {limits.RECIPE_VALUES:,}")
         if self._skip("{<"):
             return self.message(_CLOSERS[text], at, depth + 1)
-        if kind == "word":
+        if self._kind == "word":
             self._advance()
             return Word(text, at)
-        if kind != "string":
+        if self._kind != "string":
             raise self._unexpected("a value")
         pieces = []
         while self._kind == "string":

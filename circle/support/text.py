@@ -17,6 +17,7 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
+_WIDEST_COLUMN = 48
 
 
 def read_text(path: StrPath) -> str:
@@ -36,8 +37,9 @@ def decode_text(data: bytes) -> str:
     if data[4:8] in (b"CIR0", b"TFL3"):
         raise CircleError("this is a model, and a text file was expected")
     encoding = _encoding_of(data)
+    on_bad_bytes = "surrogateescape" if encoding.startswith("utf-8") else "strict"
     try:
-        text = data.decode(encoding, "surrogateescape" if "8" in encoding else "strict")
+        text = data.decode(encoding, on_bad_bytes)
     except UnicodeDecodeError as error:
         raise CircleError(f"not valid {encoding.upper()} at byte {error.start}") from None
     if "\0" in text:
@@ -49,6 +51,7 @@ def _encoding_of(data: bytes) -> str:
     for mark, encoding in _BYTE_ORDER_MARKS:
         if data.startswith(mark):
             return encoding
+    # Without a mark, UTF-16 shows in the zero byte of a first character that is ASCII.
     if data[:2].count(0) == 1:
         return "utf-16-be" if data[0] == 0 else "utf-16-le"
     return "utf-8"
@@ -82,11 +85,13 @@ def shape_text(shape: Iterable[int | None]) -> str:
 
 
 def size_text(size: float) -> str:
-    for unit in ("B", "KiB", "MiB"):
-        if size < 1024:
-            return f"{size:.0f} B" if unit == "B" else f"{size:.1f} {unit}"
-        size /= 1024
-    return f"{size:.2f} GiB"
+    if size < 2**10:
+        return f"{size:.0f} B"
+    if size < 2**20:
+        return f"{size / 2**10:.1f} KiB"
+    if size < 2**30:
+        return f"{size / 2**20:.1f} MiB"
+    return f"{size / 2**30:.2f} GiB"
 
 
 def counted(count: int, noun: str) -> str:
@@ -95,6 +100,6 @@ def counted(count: int, noun: str) -> str:
 
 def columns(rows: Sequence[Sequence[str]], right: Sequence[int] = (), indent: str = "") -> list[str]:
     """Rows as aligned lines. One very long cell does not widen its whole column."""
-    widths = [min(max(map(len, cells)), 48) for cells in zip(*rows, strict=True)]
-    layout = "  ".join(f"%{'' if i in right else '-'}{width}s" for i, width in enumerate(widths))
+    widths = [min(max(map(len, cells)), _WIDEST_COLUMN) for cells in zip(*rows, strict=True)]
+    layout = "  ".join(f"%{width}s" if number in right else f"%-{width}s" for number, width in enumerate(widths))
     return [(indent + layout % tuple(row)).rstrip() for row in rows]
