@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from circle.analysis.effects import SharedState, State, state_of
 from circle.editing.cutting import Cutter, region_inputs, region_outputs
-from circle.files.fileset import FileSet
 from circle.files.capacity import beyond_format
 from circle.files.exporter import file_pieces
+from circle.files.fileset import FileSet
 from circle.files.formats import FileFormat
 from circle.files.streaming import Progress, write_pieces
 from circle.ir import Graph, Model, Operator, Tensor, dtypes
