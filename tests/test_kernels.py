@@ -1,100 +1,19 @@
 """Options, ranks and types that the stored values do not reach, against LiteRT and other peers."""
 
-import itertools
 import random
 
 import formulas
-import gguf
-import ml_dtypes
 import numpy as np
 import pytest
-from runtimes import invoke, litert, on_litert
+from kernel_cases import CASES, ints, quantized
+from runtimes import on_litert
 from sketches import single
-from support import assert_close, matches_litert, normal, reloaded, run
+from support import assert_close, matches_litert, normal, run
 
 import circle
 from circle import Tensor, TensorType, schema
 from circle.analysis.inference import Inference
 from circle.ir import arrays
-from circle.ir.buffer import Buffer
-
-BOTH = (False, True)
-
-
-def ints(*shape, high=9):
-    return np.random.default_rng(shape).integers(-high, high, shape, np.int32)
-
-
-def windows():
-    for padding, stride, dilation in itertools.product(("SAME", "VALID"), (1, 2, 3), (1, 2)):
-        window = {"padding": padding, "stride_h": stride, "stride_w": 2}
-        dilated = {**window, "dilation_h_factor": dilation, "fused_activation_function": "RELU6"}
-        yield "CONV_2D", [(2, 9, 8, 4), normal(6, 3, 2, 4 // dilation), normal(6)], dilated
-        yield "DEPTHWISE_CONV_2D", [(2, 9, 8, 3), normal(1, 3, 2, 6), normal(6)], {**dilated, "depth_multiplier": 2}
-        for pool in ("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"):
-            yield pool, [(1, 7, 8, 2)], {**window, "filter_height": 1 + dilation, "filter_width": 3}
-        size = [2, 4 * stride - (stride > dilation), 6, 5] if padding == "SAME" else [2, 3 * stride + 3, 6, 5]
-        yield "TRANSPOSE_CONV", [size, normal(5, 3, 2, 3), (2, 4, 3, 3), normal(5)], window
-
-
-def options_and_ranks():
-    for corners, centers in ((False, False), (True, False), (False, True)):
-        for opcode, size in itertools.product(("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"), ([7, 3], [1, 11])):
-            yield opcode, [(2, 4, 5, 2), size], {"align_corners": corners, "half_pixel_centers": centers}
-    for left, right in itertools.product(BOTH, BOTH):
-        yield "BATCH_MATMUL", [(2, 1, 3, 3), (4, 3, 3)], {"adjoint_lhs": left, "adjoint_rhs": right}
-        yield "CUMSUM", [(2, 3, 4), -2], {"exclusive": left, "reverse": right}
-    for opcode, keep in itertools.product(("SUM", "MEAN", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD"), BOTH):
-        yield opcode, [(2, 3, 1, 4, 2), [-1, 1, 4]], {"keep_dims": keep}
-    for indices in (2, [2], [[0, 1], [2, 2]]):
-        yield "GATHER", [(2, 3, 4), indices], {"axis": -2}
-    for mode in ("REFLECT", "SYMMETRIC"):
-        yield "MIRROR_PAD", [(3, 4), [[1, 2], [0, 3]]], {"mode": mode}
-    for opcode in ("DIV", "FLOOR_DIV", "FLOOR_MOD"):
-        yield opcode, [ints(4, 6), np.int32([3, -2, 5, -7, 1, 4])], {}
-        yield opcode, [(4, 6), (6,)], {}
-    yield from [
-        ("GATHER", [(2, 3, 4, 2), [[0, 3, 1], [2, 2, 0]]], {"axis": 2, "batch_dims": 1}),
-        ("GATHER_ND", [(3, 4, 2), [[[0, 1]], [[2, 3]]]], {}),
-        ("FULLY_CONNECTED", [(2, 3, 4), normal(5, 6), normal(5)], {}),
-        ("SELECT", [np.array([True, False]), (2, 3, 2), (2, 3, 2)], {}),
-        ("SELECT_V2", [np.array([True, False]), (3, 1), ()], {}),
-        ("GELU", [(50,)], {"approximate": True}),
-        ("SOFTMAX", [(2, 7)], {"beta": 0.3}),
-        ("ROUND", [np.float32([0.5, 1.5, -2.5, 2.4])], {}),
-        ("CAST", [np.float32([-1.7, 0.2, 2.9])], {"out_data_type": "INT32"}),
-        ("MEAN", [ints(3, 5), [1]], {}),
-        ("ONE_HOT", [[[0, 2], [-1, 5]], 3, 2.0, -1.0], {"axis": 1}),
-        ("TOPK_V2", [np.float32([[1, 3, 3, 2, 1]]), 4], {}),
-        ("ARG_MAX", [(2, 3, 4), [-2]], {"output_type": "INT64"}),
-        ("SPLIT_V", [(2, 9), [2, -1, 3], -1], {"num_splits": 3}),
-        ("UNPACK", [(3,)], {"num": 3, "axis": -1}),
-        ("TILE", [(2, 1, 3), [2, 3, 1]], {}),
-        ("PADV2", [(2, 3), [[1, 0], [2, 1]], 7.0], {}),
-        ("FILL", [[2, 3], ()], {}),
-        ("RANGE", [10, -3, -4], {}),
-        ("RANGE", [0.0, 1.0, 0.1], {}),
-        ("REVERSE_V2", [(2, 3, 4), [1, 2]], {}),
-        ("BROADCAST_TO", [(3, 1), [2, 3, 4]], {}),
-        ("BROADCAST_ARGS", [[3, 1], [2, 1, 4]], {}),
-        ("SPACE_TO_BATCH_ND", [(2, 5, 4, 3), [2, 3], [[1, 0], [1, 1]]], {}),
-        ("BATCH_TO_SPACE_ND", [(12, 3, 2, 3), [2, 3], [[1, 0], [1, 1]]], {}),
-        ("BATCH_TO_SPACE_ND", [(4, 3, 2), [2], [[0, 1]]], {}),
-        ("DEPTH_TO_SPACE", [(2, 2, 3, 18)], {"block_size": 3}),
-        ("SPACE_TO_DEPTH", [(2, 6, 3, 2)], {"block_size": 3}),
-        ("DYNAMIC_UPDATE_SLICE", [(4, 5), (2, 2), [1, 9]], {}),
-        ("SCATTER_ND", [[[1], [0], [1]], (3, 2), [3, 2]], {}),
-        ("SEGMENT_SUM", [(4, 2), [0, 0, 1, 2]], {}),
-        ("MATRIX_SET_DIAG", [(2, 3, 4), (2, 3)], {}),
-        ("ATAN2", [(5,), (5,)], {}),
-        ("RIGHT_SHIFT", [ints(6, high=999), np.int32([0, 1, 2, 3, 4, 31])], {}),
-        ("BITWISE_XOR", [ints(6), ints(1, 6)], {}),
-        ("REDUCE_ALL", [ints(4, 2) > -4, [1]], {}),
-        ("FAKE_QUANT", [(40,)], {"min": -0.7, "max": 1.3, "num_bits": 5}),
-    ]
-
-
-CASES = [*windows(), *options_and_ranks()]
 
 
 @pytest.mark.parametrize(("opcode", "operands", "options"), CASES, ids=[case[0] for case in CASES])
@@ -138,48 +57,6 @@ def test_strided_slices_against_litert():
     assert compared > 300
 
 
-def lstm(*, cifg, peephole, projection, norm, time_major):
-    build, cells, width = circle.GraphBuilder(), 5, 3
-    outputs = 4 if projection else cells
-    seeds = itertools.count()
-
-    def group(*shape, count=4, present=True):
-        values = [normal(*shape, seed=next(seeds)) * 0.5 if present else None for _ in range(count)]
-        return [None if cifg else values[0], *values[1:]]
-
-    state = [Tensor(name, shape=(2, size), is_variable=True) for name, size in (("output", outputs), ("cell", cells))]
-    operands = [*group(cells, width), *group(cells, outputs), *group(cells, count=3, present=peephole), *group(cells)]
-    operands += [
-        *([normal(outputs, cells), normal(outputs)] if projection else [None, None]),
-        *state,
-        *group(cells, present=norm),
-    ]
-    x = build.input("x", (6, 2, width) if time_major else (2, 6, width))
-    options = {"fused_activation_function": "TANH", "cell_clip": 0.8, "proj_clip": 1.5, "time_major": time_major}
-    return build.model([build.op("UNIDIRECTIONAL_SEQUENCE_LSTM", x, *operands, **options)])
-
-
-@pytest.mark.parametrize("features", [*itertools.product(BOTH, repeat=5)])
-def test_lstm_variants_and_their_state(features):
-    model = lstm(**dict(zip(("cifg", "peephole", "projection", "norm", "time_major"), features, strict=True)))
-    inputs, ours, theirs = [normal(*model.graph.inputs[0].shape)], circle.Interpreter(model), litert(model)
-    first = invoke(theirs, inputs)
-    theirs.set_tensor(theirs.get_input_details()[0]["index"], inputs[0])
-    theirs.invoke()
-    assert_close(ours.run(inputs), first)
-    assert_close(ours.run(inputs), [theirs.get_tensor(theirs.get_output_details()[0]["index"])])
-    ours.reset()
-    assert_close(ours.run(inputs), first)
-
-
-def quantized(tensor, scale, zero=0, axis=0):
-    scales = np.ravel(scale)
-    tensor.quantization = schema.QuantizationParameters(
-        scale=scales, zero_point=[zero] * len(scales), quantized_dimension=axis
-    )
-    return tensor
-
-
 @pytest.mark.parametrize("dtype", ["INT8", "UINT8", "INT16"])
 @pytest.mark.parametrize(
     "opcode",
@@ -216,49 +93,6 @@ def test_quantized_operators_against_litert(opcode, dtype):
     expected = on_litert(model, inputs)
     assert len(np.unique(expected[0])) > 3
     assert matches_litert(model, run(model, inputs), expected)
-
-
-def encoded_weights(kind):
-    """A (6, 64) constant in a compact type, and the real numbers that it stands for."""
-    if kind.startswith("GGML"):
-        ggml_type = gguf.GGMLQuantizationType[kind.removeprefix("GGML_")]
-        blocks = gguf.quants.quantize(normal(6, 64), ggml_type)
-        return Tensor("w", TensorType[kind], (6, 64), Buffer(blocks.tobytes())), gguf.quants.dequantize(
-            blocks, ggml_type
-        )
-    if kind.endswith("FLOAT16"):
-        values = normal(6, 64).astype(np.float16 if kind == "FLOAT16" else ml_dtypes.bfloat16)
-        return Tensor("w", TensorType[kind], (6, 64), Buffer(values.tobytes())), values.astype(np.float32)
-    steps, zero, scales = ints(6, 64, high=8), 8 * (kind == "UINT4"), np.linspace(0.1, 0.6, 6, dtype=np.float32)
-    nibbles = (steps.ravel() + zero) & 15
-    data = steps.astype(np.int8).tobytes() if kind == "INT8" else bytes((nibbles[::2] + 16 * nibbles[1::2]).tolist())
-    return quantized(Tensor("w", TensorType[kind], (6, 64), Buffer(data)), scales, zero), steps * scales[:, None]
-
-
-@pytest.mark.parametrize(
-    "kind", ["GGML_Q4_0", "GGML_Q4_1", "GGML_Q8_0", "INT4", "UINT4", "INT8", "FLOAT16", "BFLOAT16"]
-)
-def test_compact_weights(kind, tmp_path):
-    (weights, real), build = encoded_weights(kind), circle.GraphBuilder()
-    outputs = [build.op("FULLY_CONNECTED", build.input("x", (2, 64)), weights, None)]
-    expected = [normal(2, 64) @ real.T]
-    for indices, axis in (([[5, 0], [2, 2]], 0), (3, 0), ([33, 1], 1)) if "FLOAT" not in kind else ():
-        expected.append(real.take(indices, axis))
-        outputs.append(build.op("GATHER", weights, indices, axis=axis, like=Tensor("", shape=expected[-1].shape)))
-    assert_close(run(reloaded(build.model(outputs), tmp_path), [normal(2, 64)]), expected, 1e-5)
-
-
-def test_blockwise_weights_keep_their_scales_through_passes(tmp_path):
-    build, steps, scales = circle.GraphBuilder(), ints(3, 8, high=8), np.abs(normal(3, 2)).astype(np.float16)
-    build.constant(normal(4), name="unused")
-    weights = build.constant(steps, "INT4")
-    weights.quantization = schema.QuantizationParameters(details=schema.BlockwiseQuantization(block_size=4))
-    weights.block_parameters = (build.constant(scales), None)
-    model = reloaded(build.model([build.op("FULLY_CONNECTED", build.input("x", (1, 8)), weights, None)]), tmp_path)
-    circle.optimize(model)
-    assert_close(
-        run(reloaded(model, tmp_path), [normal(1, 8)]), [normal(1, 8) @ (steps * scales.astype(float).repeat(4, 1)).T]
-    )
 
 
 def test_block_sparse_constants_against_litert():

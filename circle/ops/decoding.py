@@ -92,6 +92,8 @@ def _encoding_of(tensor: Tensor) -> Hashable:
 def _holds_signed_weights(op: Operator, tensor: Tensor) -> bool:
     if op.opcode not in _SIGNED_WEIGHTS or tensor.dtype is not TensorType.UINT8 or tensor is op.inputs[0]:
         return False
+    if op.opcode is Opcode.EMBEDDING_LOOKUP and tensor.quantization and any(tensor.quantization.zero_point or ()):
+        return False  # No runtime takes this, so it means what it says.
     return tensor.is_quantized and any(output.dtype is TensorType.FLOAT32 for output in op.outputs)
 
 

@@ -10,7 +10,7 @@ from circle.ir import Operator, Shape
 from circle.ir.arrays import Array
 from circle.ir.opcodes import Opcode
 from circle.ops.registry import operator
-from circle.ops.shapes import Spec, agree, axis_in, common_shape, ensure, replaced, same_as_first, static
+from circle.ops.shapes import Spec, agree, axis_in, common_shape, ensure, replaced, static
 from circle.support.errors import CircleError
 
 
@@ -63,11 +63,18 @@ def gather_nd(x: Array, indices: Array) -> Array:
     return np.broadcast_to(picked, indices.shape[:-1] + x.shape[indices.shape[-1] :])
 
 
+def _scatter_nd_shape(indices: Spec, updates: Spec, shape: Spec) -> Shape:
+    result = tuple(shape.ints())
+    if indices.known_shape and indices.shape[-1] is not None and updates.known_shape is not None:
+        common_shape([updates.shape, indices.shape[:-1] + result[indices.shape[-1] :]])
+    return result
+
+
 def _is_not_quantized(op: Operator, _inputs: Sequence[Array | None]) -> bool:
     return not op.outputs[0].is_quantized
 
 
-@operator(Opcode.SCATTER_ND, "ITI", infer=lambda _, __, shape: tuple(shape.ints()), portable=_is_not_quantized)
+@operator(Opcode.SCATTER_ND, "ITI", infer=_scatter_nd_shape, portable=_is_not_quantized)
 def scatter_nd(indices: Array, updates: Array, shape: Array) -> Array:
     result = np.zeros(shape.tolist(), updates.dtype)
     np.add.at(result, _coordinates(indices, result.shape), updates)
@@ -113,7 +120,14 @@ def matrix_diag(diagonal: Array) -> Array:
     return matrix_set_diag(np.zeros(diagonal.shape + diagonal.shape[-1:], diagonal.dtype), diagonal)
 
 
-@operator(Opcode.MATRIX_SET_DIAG, infer=same_as_first)
+def _set_diagonal_shape(x: Spec, diagonal: Spec) -> Shape:
+    *batch, rows, columns = x.of_rank_from(2)
+    length = None if rows is None or columns is None else min(rows, columns)
+    common_shape([diagonal.of_rank(x.rank - 1), (*batch, length)])
+    return x.shape
+
+
+@operator(Opcode.MATRIX_SET_DIAG, infer=_set_diagonal_shape)
 def matrix_set_diag(x: Array, diagonal: Array) -> Array:
     result = x.copy()
     steps = np.arange(min(x.shape[-2:]))

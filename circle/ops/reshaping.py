@@ -165,7 +165,14 @@ def pad(x: Array, paddings: Array, fill: Array | None = None) -> Array:
     return np.pad(x, margins, constant_values=0 if fill is None else fill.item())
 
 
-@operator(Opcode.MIRROR_PAD, "TI", infer=_pad_shape, values="moved")
+def _mirror_pad_shape(x: Spec, paddings: Spec) -> Shape:
+    shape = _pad_shape(x, paddings)
+    for old, new in zip(x.shape, shape, strict=True):
+        ensure(old != 0 or not new, "an empty axis has nothing to mirror")
+    return shape
+
+
+@operator(Opcode.MIRROR_PAD, "TI", infer=_mirror_pad_shape, values="moved")
 def mirror_pad(x: Array, paddings: Array, *, mode: MirrorPadMode) -> Array:
     ensure(mode.is_known, "the mode is neither REFLECT nor SYMMETRIC")
     return np.pad(x, paddings.reshape(-1, 2).tolist(), "symmetric" if mode else "reflect")

@@ -13,9 +13,11 @@ from circle.ops.shapes import Dim, Spec, ensure, product, quotient, total
 
 
 def _resize_shape(x: Spec, size: Spec) -> Shape:
-    batch, _, _, channels = x.of_rank(4)
+    batch, *old_sizes, channels = x.of_rank(4)
     sizes = size.ints_of_length(2)
     ensure(len(sizes) == 2, "the size must have two elements")
+    for old, new in zip(old_sizes, sizes, strict=True):
+        ensure(old != 0 or not new, "an image without pixels cannot be enlarged")
     return batch, *sizes, channels
 
 

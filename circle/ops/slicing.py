@@ -64,13 +64,14 @@ def _with_end_from_start(entry: Any, size: Dim) -> Any:
     if not isinstance(entry, slice) or entry.stop is None:
         return entry
     start = 0 if entry.start is None else entry.start
-    stop: Any = LATER
-    if all(isinstance(bound, int) for bound in (start, entry.stop, entry.step)):
-        if size is not None:
-            stop = entry.indices(size)[0] + entry.stop
-        elif min(start, entry.stop, entry.step) >= 0:
-            stop = start + entry.stop
-    return slice(entry.start, stop, entry.step)
+    bounds = (start, entry.stop, entry.step)
+    if not all(isinstance(bound, int) for bound in bounds):
+        return slice(entry.start, LATER, entry.step)
+    if size is None:
+        return slice(entry.start, start + entry.stop if min(bounds) >= 0 else LATER, entry.step)
+    stop = entry.indices(size)[0] + entry.stop
+    # NumPy counts a negative end from the back, so "before the first element" is spelled like this.
+    return slice(entry.start, stop if stop >= 0 else -size - 1, entry.step)
 
 
 def _length(entry: slice, size: Dim) -> Dim:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Iterator
 
@@ -19,6 +20,9 @@ from circle.support.text import shape_text
 
 _LARGEST_FREE_INTEGER = 7
 _COMPARISONS = {Opcode.EQUAL, Opcode.NOT_EQUAL, Opcode.LESS, Opcode.LESS_EQUAL, Opcode.GREATER, Opcode.GREATER_EQUAL}
+_SELECTS = {Opcode.SELECT, Opcode.SELECT_V2}
+# Beside those that only move data, an index may pass through these.
+_CARRY_INDICES = {Opcode.CAST, Opcode.ADD, Opcode.SUB, Opcode.MAXIMUM, *_SELECTS}
 _NEED_POSITIVE = {Opcode.SQRT, Opcode.RSQRT, Opcode.LOG, Opcode.POW}
 # Integer operands that describe the operation, by the name of the kernel's parameter.
 _NEUTRAL = {
@@ -52,47 +56,60 @@ def _input_shapes(model: Model, graph: Graph) -> list[tuple[int, ...]]:
     def pinned(size: int) -> list[tuple[int, ...]]:
         return [tuple([size if dim is None else dim for dim in tensor.shape]) for tensor in graph.inputs]
 
-    if any(None in tensor.shape for tensor in graph.inputs):
-        in_use = sorted({dim for tensor in graph.tensors for dim in tensor.shape if dim and dim > 1})
-        for size in dict.fromkeys([3, *in_use[:16]]):
-            shapes: list[Shape | None] = [*pinned(size)]
-            try:
-                Inference(model).graph(graph, shapes)
-            except CircleError:
-                continue
+    if all(None not in tensor.shape for tensor in graph.inputs):
+        return pinned(1)
+    in_use = sorted({dim for tensor in graph.tensors for dim in tensor.shape if dim and dim > 1})
+    for size in dict.fromkeys([3, *in_use[:16]]):
+        with contextlib.suppress(CircleError):
+            Inference(model).graph(graph, pinned(size))
             return pinned(size)
     return pinned(1)
 
 
 def _values(model: Model, tensor: Tensor, shape: tuple[int, ...], random: np.random.Generator) -> Array:
-    dtype = arrays.numpy_dtype(tensor.dtype)
     if tensor.dtype in dtypes.INTEGERS:
-        low, high = arrays.integer_range(tensor.dtype)
-        if not tensor.is_quantized:
-            described = _describing_values(tensor, shape)
-            if described is not None:
-                return described.astype(dtype)
-            high = min(high, max(min(_upper_bounds(model, tensor), default=_LARGEST_FREE_INTEGER), 0))
-            low = min(1, high)  # At position 0 every rotation is the identity, and hides faults.
-        return np.asarray(random.integers(low, high, shape, dtype, endpoint=True))
+        return _integers(model, tensor, shape, random)
+    if tensor.dtype in dtypes.GGML_BLOCKS:
+        raise CircleError(f"input '{tensor.name}' is {tensor.dtype.name}, which cannot be made at random")
     normal = np.asarray(random.standard_normal(shape, np.float32))
     if tensor.dtype is TensorType.BOOL:
         return np.asarray(normal > 0)
     if tensor.dtype is TensorType.STRING:
         return normal.astype("S6").astype(object)
-    if tensor.dtype in dtypes.GGML_BLOCKS:
-        raise CircleError(f"input '{tensor.name}' is {tensor.dtype.name}, which cannot be made at random")
-    positive = any(op.opcode in _NEED_POSITIVE and op.inputs[0] is tensor for op in tensor.consumers)
-    return np.asarray(np.abs(normal) + 0.1 if positive else normal).astype(dtype, copy=False)
+    if _must_be_positive(tensor):
+        normal = np.asarray(np.abs(normal) + 0.1)
+    return normal.astype(arrays.numpy_dtype(tensor.dtype), copy=False)
+
+
+def _must_be_positive(tensor: Tensor) -> bool:
+    return any(op.opcode in _NEED_POSITIVE and op.inputs[0] is tensor for op in tensor.consumers)
+
+
+def _integers(model: Model, tensor: Tensor, shape: tuple[int, ...], random: np.random.Generator) -> Array:
+    dtype = arrays.numpy_dtype(tensor.dtype)
+    low, high = arrays.integer_range(tensor.dtype)
+    if not tensor.is_quantized:
+        described = _describing_values(tensor, shape)
+        if described is not None:
+            return described.astype(dtype)
+        allowed = min(_upper_bounds(model, tensor), default=_LARGEST_FREE_INTEGER)
+        high = min(high, max(allowed, 0))
+        low = min(1, high)  # At position 0 every rotation is the identity, and hides faults.
+    elif tensor.quantization and _must_be_positive(tensor):
+        above_zero = max(tensor.quantization.zero_point or (0,)) + 1
+        low = min(max(low, above_zero), high)
+    return np.asarray(random.integers(low, high, shape, dtype, endpoint=True))
 
 
 def _describing_values(tensor: Tensor, shape: tuple[int, ...]) -> Array | None:
     """Values for an input that is an axis, a bound or a shape, where random ones would not fit."""
     for op in tensor.consumers:
-        declaration, position = declaration_of(op), op.inputs.index(tensor)
+        declaration = declaration_of(op)
+        position = op.inputs.index(tensor)
         if not declaration or declaration.role(position) != "I" or position >= len(declaration.input_names):
             continue
-        name, result = declaration.input_names[position], op.outputs[0].shape if op.outputs else ()
+        name = declaration.input_names[position]
+        result = op.outputs[0].shape if op.outputs else ()
         if name in _NEUTRAL:
             return np.full(shape, _NEUTRAL[name])
         if name == "permutation":
@@ -104,7 +121,8 @@ def _describing_values(tensor: Tensor, shape: tuple[int, ...]) -> Array | None:
 
 def _upper_bounds(model: Model, source: Tensor) -> Iterator[int]:
     """The largest value that each use of an integer input allows, or makes sense of."""
-    pending, seen = [(source, 0)], {source}
+    pending = [(source, 0)]
+    seen = {source}
     while pending:
         tensor, offset = pending.pop()
         for op in tensor.consumers:
@@ -125,33 +143,50 @@ def _constant_peak(op: Operator) -> int | None:
 def _largest_value(op: Operator, tensor: Tensor) -> int | None:
     if op.opcode in _COMPARISONS:
         # A position is compared with the cache's slots. One number is a pad token or the like.
-        return _constant_peak(op) if any(t.is_constant and len(t.buffer or ()) > 8 for t in op.operands) else None
-    others = [other.shape for other in op.operands if other is not tensor]
-    sizes: Shape = ()
-    if op.opcode is Opcode.GATHER and op.inputs[1:] == (tensor,) and others:
-        sizes = others[0][op.option("axis") :][:1]
-    elif op.opcode is Opcode.EMBEDDING_LOOKUP and op.inputs[0] is tensor and others:
-        sizes = others[0][:1]
-    elif op.opcode is Opcode.GATHER_ND and op.inputs[1:] == (tensor,) and others and tensor.shape:
-        sizes = others[0][: tensor.shape[-1]]
-    elif op.opcode in (Opcode.SCATTER_ND, Opcode.SPARSE_TO_DENSE) and op.inputs[0] is tensor and op.outputs:
-        sizes = op.outputs[0].shape
-    elif op.opcode is Opcode.REVERSE_SEQUENCE and op.inputs[1:] == (tensor,) and others:
-        sizes = others[0]
+        has_table = any(operand.is_constant and len(operand.buffer or ()) > 8 for operand in op.operands)
+        return _constant_peak(op) if has_table else None
+    sizes = _indexed_sizes(op, tensor)
     return min([size or 1 for size in sizes]) - 1 if sizes else None
+
+
+def _indexed_sizes(op: Operator, indices: Tensor) -> Shape:
+    """The dimensions into which `op` uses `indices`."""
+    others = [other.shape for other in op.operands if other is not indices]
+    if not others or not op.outputs:
+        return ()
+    match op.opcode, op.inputs.index(indices):
+        case Opcode.GATHER, 1:
+            return others[0][op.option("axis") :][:1]
+        case Opcode.EMBEDDING_LOOKUP, 0:
+            return others[0][:1]
+        case Opcode.GATHER_ND, 1 if indices.shape:
+            return others[0][: indices.shape[-1]]
+        case Opcode.SCATTER_ND | Opcode.SPARSE_TO_DENSE, 0:
+            return op.outputs[0].shape
+        case Opcode.REVERSE_SEQUENCE, 1:
+            return others[0]
+    return ()
 
 
 def _carriers(model: Model, op: Operator, tensor: Tensor) -> list[tuple[Tensor, int]]:
     """The tensors into which `op` passes the values of `tensor`, each with the most that it adds."""
-    declaration, position = declaration_of(op), op.inputs.index(tensor)
+    position = op.inputs.index(tensor)
     if op.subgraphs:
-        position -= op.opcode is Opcode.IF
+        if op.opcode is Opcode.IF:
+            position -= 1  # The condition is not passed on.
         graphs = [model.graphs[index] for index in op.subgraphs if 0 <= index < len(model.graphs)]
         return [(inner, 0) for graph in graphs for inner in graph.inputs[position : position + 1]]
+    declaration = declaration_of(op)
     moves = declaration and declaration.values == "moved" and declaration.role(position) == "T"
-    if moves or op.opcode in (Opcode.CAST, Opcode.ADD, Opcode.SELECT, Opcode.SELECT_V2, Opcode.MAXIMUM, Opcode.SUB):
-        # Beside a SELECT, an ADD wraps negative indices around, and does not apply to ours.
-        selected = all(user.opcode in (Opcode.SELECT, Opcode.SELECT_V2) for t in op.outputs for user in t.consumers)
-        added = _constant_peak(op) if op.opcode is Opcode.ADD and not selected else 0
-        return [(output, max(added or 0, 0)) for output in op.outputs]
-    return []
+    if not moves and op.opcode not in _CARRY_INDICES:
+        return []
+    return [(output, _most_added(op)) for output in op.outputs]
+
+
+def _most_added(op: Operator) -> int:
+    if op.opcode is not Opcode.ADD:
+        return 0
+    # Beside a SELECT, an ADD wraps negative indices around, and does not apply to ours.
+    if all(user.opcode in _SELECTS for output in op.outputs for user in output.consumers):
+        return 0
+    return max(_constant_peak(op) or 0, 0)
