@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from circle.files.capacity import require_room
 from circle.files.exporter import write_model
 from circle.files.formats import FileFormat, format_of
 from circle.files.streaming import Progress
-from circle.ir import Model
+from circle.ir import Model, copy_model
+from circle.ir.metadata import drop_positional_metadata
+from circle.ir.opcodes import Opcode
 from circle.support.errors import StrPath, about
 
 OnWarning = Callable[[str], object]
+
+_DECOMPOSABLE = frozenset({Opcode.ROPE, Opcode.RMS_NORM, Opcode.INSTANCE_NORM})
 
 
 def save(model: Model, path: StrPath, *, progress: Progress | None = None, on_warning: OnWarning | None = None) -> None:
@@ -27,4 +32,15 @@ def save(model: Model, path: StrPath, *, progress: Progress | None = None, on_wa
 
 def fit_to_format(model: Model, file_format: FileFormat, on_warning: OnWarning | None = None) -> Model:
     """The model itself, or a copy in which operators that the format lacks are decomposed."""
-    return model
+    if file_format == "circle" or not any(op.opcode in _DECOMPOSABLE for op in model.all_operators()):
+        return model
+    from circle.passes.pipeline import lower_for_tflite  # It needs NumPy, which a plain save does not.
+
+    model.require_supported("cannot decompose the operators of a model that has")
+    lowered = copy_model(model)
+    notices = lower_for_tflite(lowered) + drop_positional_metadata(lowered)
+    require_room(lowered, file_format)
+    if on_warning:
+        for notice in notices:
+            on_warning(notice)
+    return lowered

@@ -11,12 +11,39 @@ OPCODE_NAMES = {n: name for name, n in vars(peer.BuiltinOperator.BuiltinOperator
 def unpack(path):
     """The peer's object tree, with weights that lie after the flatbuffer moved into it."""
     data = Path(path).read_bytes()
-    model = peer.Model.ModelT.InitFromObj(peer.Model.Model.GetRootAs(data, 0))
+    return _with_weights_inside(peer.Model.ModelT.InitFromObj(peer.Model.Model.GetRootAs(data, 0)), data)
+
+
+def unpack_tflite(path):
+    """The same, by LiteRT's generated schema."""
+    from ai_edge_litert import schema_py_generated as tflite
+
+    data = Path(path).read_bytes()
+    assert data[4:8] == b"TFL3"
+    return _with_weights_inside(tflite.ModelT.InitFromObj(tflite.Model.GetRootAs(data, 0)), data)
+
+
+def _with_weights_inside(model, data):
     for buffer in model.buffers or ():
         if buffer.offset > 1:
             buffer.data = np.frombuffer(data, np.uint8, buffer.size, buffer.offset)
             buffer.offset = buffer.size = 0
     return model
+
+
+def tflite_content(path):
+    """All that a TFLite file says, with opcodes in place of their indices, and an absent name as an empty one."""
+    model = unpack_tflite(path)
+    for code in model.operatorCodes or ():
+        # Old files fill only one of the two.
+        code.builtinCode = max(code.builtinCode, code.deprecatedBuiltinCode)
+        code.deprecatedBuiltinCode = None
+    for graph in model.subgraphs:
+        for operator in graph.operators or ():
+            operator.opcodeIndex = model.operatorCodes[operator.opcodeIndex]
+        for tensor in graph.tensors or ():
+            tensor.name = tensor.name or b""
+    return plain(model)
 
 
 def pack(model, path, identifier=b"CIR0"):

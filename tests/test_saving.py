@@ -6,9 +6,10 @@ import signal
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 from sketches import wide_layer
-from support import LLAMA, cli, executable, refusal
+from support import LLAMA, cli, executable, refusal, shell
 
 import circle
 from circle.files import atomic
@@ -90,3 +91,26 @@ def test_an_input_is_not_overwritten_with_something_less(words, target):
     target.write_bytes(LLAMA.read_bytes())
     assert "would be lost" in refusal(words[0], target, *words[1:], target)
     assert target.read_bytes() == LLAMA.read_bytes()
+
+
+@pytest.mark.parametrize("name", ["/dev/stdout", "/dev/fd/1"])
+def test_redirected_output_is_appended_to(name, tmp_path):
+    circle.save(wide_layer(), tmp_path / "wide.circle")
+    save = f"import circle; circle.save(circle.load('wide.circle'), '{name}')"
+    script = f'echo first > log; python -c "{save}" >> log; {{ echo first; python -c "{save}"; echo last; }} > both'
+    assert shell(script, tmp_path).stderr == ""
+    model = (tmp_path / "wide.circle").read_bytes()
+    assert (tmp_path / "log").read_bytes() == b"first\n" + model
+    assert (tmp_path / "both").read_bytes() == b"first\n" + model + b"last\n"
+
+
+def test_a_recipe_is_appended_to_a_log(tmp_path):
+    shell(f"echo first > log; circle2recipe {LLAMA} /dev/stdout >> log", tmp_path, check=True)
+    log = (tmp_path / "log").read_text()
+    assert log.startswith("first\n") and "operation {" in log
+
+
+def test_an_archive_can_be_written_to_an_open_file(tmp_path):
+    with open(tmp_path / "values.npz", "ab") as file, atomic.atomic_write(f"/dev/fd/{file.fileno()}") as output:
+        np.savez(output, x=[1, 2])
+    assert np.load(tmp_path / "values.npz")["x"].tolist() == [1, 2]
