@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from circle.runtime.generation.ports import Port
 from circle.support.errors import CircleError
+from circle.support.text import counted
 
 
 class Cache(NamedTuple):
@@ -109,9 +110,10 @@ def _by_order(inputs: Sequence[Port], outputs: Sequence[Port], length: int) -> l
             raise CircleError(
                 f"no output feeds input {group[0]}; if it is no cache, say what it is with --role NAME=ROLE"
             )
+        fitting = [port for port in fitting if port.shape == group[0].shape] or fitting
         if len(fitting) != len(group):
             raise CircleError(
-                f"{len(group)} inputs are like {group[0]}, and {len(fitting)} outputs could feed them; "
+                f"{counted(len(fitting), 'output')} could feed {counted(len(group), 'input')} like {group[0]}; "
                 "pair them with --cache OUTPUT=INPUT"
             )
         caches += [Cache(cache, output, "by order") for cache, output in zip(group, fitting, strict=True)]

@@ -114,7 +114,7 @@ def find_step(entry: EntryPoint, hints: Hints) -> Step:
         if port not in roles and _looks_like_a_mask(port, outputs, length):
             roles[port] = _mask_role(port)
     _check_roles(roles, length, hints)
-    named_logits = [port for port in outputs if hints.role_of(port) is Role.LOGITS]
+    named_logits = _named_logits(outputs, hints)
     others = [port for port in outputs if port not in named_logits]
     caches = pair_caches([port for port in inputs if port not in roles], others, length, hints.caches)
     spare = [port for port in others if all(port != cache.output for cache in caches)]
@@ -221,6 +221,11 @@ def _check_roles(roles: Mapping[Port, Role], length: int, hints: Hints) -> None:
             raise CircleError(f"the positions {port} do not fit {counted(length, 'token')}")
 
 
+def _named_logits(outputs: Sequence[Port], hints: Hints) -> list[Port]:
+    given = [port for port in outputs if hints.role_of(port) is Role.LOGITS]
+    return given or [port for port in outputs if "logits" in port.name.lower()]
+
+
 def _logits(candidates: Sequence[Port], length: int) -> Port | None:
     """The output with a score for each word. A prefill need not have one."""
     scores = [
@@ -230,8 +235,6 @@ def _logits(candidates: Sequence[Port], length: int) -> Port | None:
         and port.size > 1
         and port.size // port.shape[-1] in (1, length)
     ]
-    named = [port for port in scores if "logits" in port.name.lower()]
-    scores = named or scores
     if len(scores) > 1 and length == 1:
         listed = " or ".join(map(str, scores[:3]))
         raise CircleError(f"the logits could be {listed}; say which with --role NAME=logits")

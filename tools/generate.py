@@ -1,0 +1,177 @@
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from contextlib import ExitStack
+from typing import Any
+
+import click
+
+from circle.runtime.generation import Generation, generate
+from circle.support.errors import about
+from circle.support.text import counted, printable
+from circle.support.tokenizer import TextStream, Tokenizer
+
+from .common import (
+    command,
+    fit_to_runtime,
+    load_source,
+    note,
+    runtime_option,
+    seed_option,
+    show,
+    threads_option,
+    warn,
+    write,
+)
+from .progress import progress
+
+
+def _ids(_: click.Context, __: click.Parameter, text: str | None) -> list[int] | None:
+    if text is None:
+        return None
+    pieces = [piece.strip() for piece in text.split(",")] if text.strip() else []
+    if not all(re.fullmatch(r"[0-9]{1,18}", piece) for piece in pieces):
+        raise click.BadParameter(f"{text!r} is not a list of token ids, such as 1,2,3")
+    return [int(piece) for piece in pieces]
+
+
+def _pairs(_: click.Context, parameter: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    pairs = {}
+    for text in texts:
+        name, _equals, value = text.rpartition("=")
+        if not name or not value:
+            raise click.BadParameter(f"{text!r} is not {parameter.metavar}")
+        pairs[name] = value
+    return pairs
+
+
+@command(
+    "circle-generate",
+    "llm.circle --prompt 'Why is the sky blue?' --chat --tokenizer HuggingFaceTB/SmolLM2-135M-Instruct",
+    "package --tokens 1,2,3 --runtime onert --json",
+)
+@click.argument("path", metavar="MODEL")
+@click.option("--prompt", metavar="TEXT", help="The text to continue. It needs --tokenizer.")
+@click.option("--tokens", metavar="1,2,3", callback=_ids, help="The prompt as token ids.")
+@click.option("--tokenizer", "vocabulary", metavar="SOURCE", help="A tokenizer.json, its folder, or a name on the hub.")
+@click.option("--chat", is_flag=True, help="Ask the prompt as a user's message, in the tokenizer's chat format.")
+@click.option("--max-tokens", type=click.IntRange(1), default=64, metavar="N", help="Stop after N.  [default: 64]")
+@click.option("--stop-tokens", metavar="0,2", callback=_ids, help="Stop at these ids.  [default: the tokenizer's]")
+@click.option("--temperature", type=click.FloatRange(0), default=0.0, metavar="T", help="Sample.  [default: 0, greedy]")
+@seed_option
+@runtime_option
+@threads_option
+@click.option("--json", "as_json", is_flag=True, help='Print one JSON object, with the new ids as "tokens".')
+@click.option("--decode", metavar="KEY", help="The signature that generates.")
+@click.option("--prefill", multiple=True, metavar="KEY", help="A signature that reads the prompt.")
+@click.option("--no-prefill", is_flag=True, help="Feed the prompt through decode.")
+@click.option(
+    "--role",
+    "roles",
+    multiple=True,
+    metavar="NAME=ROLE",
+    callback=_pairs,
+    help="tokens, positions, mask, visible, logits.",
+)
+@click.option(
+    "--cache", "caches", multiple=True, metavar="OUTPUT=INPUT", callback=_pairs, help="This output feeds that input."
+)
+@click.option("--cache-size", type=click.IntRange(1), metavar="N", help="The most tokens that the caches hold.")
+def main(
+    path: str,
+    prompt: str | None,
+    tokens: list[int] | None,
+    vocabulary: str | None,
+    chat: bool,
+    stop_tokens: list[int] | None,
+    as_json: bool,
+    prefill: tuple[str, ...],
+    no_prefill: bool,
+    **options: Any,
+) -> None:
+    """Continue a prompt with the language model in MODEL, a file or an nnpackage's folder."""
+    if (prompt is None) == (tokens is None):
+        raise click.UsageError("give either --prompt or --tokens")
+    if chat and prompt is None:
+        raise click.UsageError("--chat goes with --prompt")
+    tokenizer = None if vocabulary is None else Tokenizer(vocabulary)
+    ids = _encoded(prompt or "", tokenizer, chat) if tokens is None else tokens
+    if stop_tokens is None:
+        stop_tokens = tokenizer.end_tokens() if tokenizer else []
+    source = load_source(path, options["runtime"])
+    with about(path), _Output(tokenizer, ids, is_live=not as_json) as output:
+        result = generate(
+            fit_to_runtime(source, options["runtime"]),
+            ids,
+            stop_tokens=stop_tokens,
+            prefill=[] if no_prefill else prefill or None,
+            on_token=output.add,
+            on_assumption=note,
+            **options,
+        )
+    if result.ending == "cache-full":
+        warn(f"the cache is full: stopped after {counted(len(result.tokens), 'new token')}")
+    if as_json:
+        show([json.dumps(_record(result, ids, output.text if tokenizer else None))])
+    else:
+        note(_speeds(result))
+
+
+def _encoded(prompt: str, tokenizer: Tokenizer | None, chat: bool) -> list[int]:
+    if tokenizer is None:
+        raise click.UsageError("--prompt needs --tokenizer")
+    return tokenizer.encode_chat(prompt) if chat else tokenizer.encode(prompt)
+
+
+class _Output:
+    """The new text as it comes; without a tokenizer, the new ids."""
+
+    def __init__(self, tokenizer: Tokenizer | None, prompt: Sequence[int], *, is_live: bool) -> None:
+        self._stream = TextStream(tokenizer, prompt) if tokenizer else None
+        self._is_live = is_live
+        self._terminal = ExitStack()
+        self._has_started = False
+        self.text = ""
+
+    def __enter__(self) -> _Output:
+        return self
+
+    def __exit__(self, *_exception: object) -> None:
+        with self._terminal:
+            if self._stream:
+                self._extend(self._stream.finish())
+            if self._is_live and self._has_started:
+                write("\n")
+
+    def add(self, token: int) -> None:
+        separator = "," if self._has_started else ""
+        if not self._has_started:
+            # The status line would erase the line that is being written.
+            self._terminal.enter_context(progress.out_of_the_way())
+            self._has_started = True
+        self._extend(self._stream.add(token) if self._stream else f"{separator}{token}")
+
+    def _extend(self, piece: str) -> None:
+        self.text += piece
+        if self._is_live:
+            # A model can write anything, and a terminal obeys control characters.
+            write("".join(character if character in "\n\t" else printable(character) for character in piece))
+
+
+def _record(result: Generation, prompt: list[int], text: str | None) -> dict[str, object]:
+    return {
+        "tokens": result.tokens,
+        "text": text,
+        "ending": result.ending,
+        "prompt": prompt,
+        "prompt_tokens_per_second": result.prompt_tokens_per_second,
+        "tokens_per_second": result.tokens_per_second,
+    }
+
+
+def _speeds(result: Generation) -> str:
+    line = f"prompt: {counted(result.prompt_length, 'token')}, {result.prompt_tokens_per_second:.1f} tokens/s; "
+    line += f"generation: {counted(len(result.tokens), 'token')}"
+    return line if result.tokens_per_second is None else f"{line}, {result.tokens_per_second:.1f} tokens/s"
