@@ -1,0 +1,80 @@
+"""Scaling and permuting a constant in bounded memory. The new bytes are made only when they are read."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from circle.ir import Tensor, dtypes
+from circle.ir.arrays import Array
+from circle.ir.buffer import CHUNK_BYTES, Buffer, PromisedBuffer
+from circle.ops.shapes import static
+from circle.rewrite.scope import Declined, require
+
+
+def _whole_rows(buffer: Buffer, row_bytes: int) -> Iterator[bytes | memoryview]:
+    if not isinstance(buffer, PromisedBuffer):
+        step = max(CHUNK_BYTES // row_bytes, 1) * row_bytes
+        yield from (buffer.read(start, step) for start in range(0, len(buffer), step))
+        return
+    waiting = b""
+    for chunk in buffer.chunks():
+        joined = memoryview(waiting + chunk if waiting else chunk)
+        usable = len(joined) // row_bytes * row_bytes
+        waiting = bytes(joined[usable:])
+        yield joined[:usable]
+
+
+def float_rows(buffer: Buffer, shape: tuple[int, ...]) -> Iterator[tuple[slice, Array]]:
+    """A FLOAT32 constant, a few indices of its first axis at a time: which they are, and their values."""
+    start = 0
+    for chunk in _whole_rows(buffer, 4 * math.prod(shape[1:])):
+        values = np.frombuffer(chunk, np.float32).reshape(-1, *shape[1:])
+        yield slice(start, start + len(values)), values
+        start += len(values)
+
+
+def stored_bytes(constant: Tensor) -> Buffer:
+    """The buffer of a constant that holds exactly its elements, one after another."""
+    buffer = constant.buffer
+    if buffer is None or not constant.is_constant:
+        raise Declined(f"'{constant.name}' is not constant")
+    is_plain = not constant.sparsity and not constant.compression_type
+    fits = len(buffer) == dtypes.byte_size(constant.dtype, constant.shape)
+    require(buffer and is_plain and fits, f"'{constant.name}' is not stored plainly")
+    return buffer
+
+
+def scaled(constant: Tensor, factors: Array) -> Buffer:
+    """A FLOAT32 constant times factors that broadcast to it."""
+    source = stored_bytes(constant)
+    shape = tuple(static(constant.shape))
+    spread = np.broadcast_to(factors.astype(np.float32), shape)
+
+    def chunks() -> Iterator[memoryview]:
+        for rows, values in float_rows(source, shape):
+            yield np.multiply(values, spread[rows], order="C").data
+
+    return PromisedBuffer(len(source), chunks)
+
+
+def permuted(constant: Tensor, order: Array) -> Buffer:
+    """`constant[order]`, in any type whose rows are whole bytes."""
+    source = stored_bytes(constant)
+    row_bytes = dtypes.byte_size(constant.dtype, constant.shape[1:]) or 0
+    require(row_bytes * len(order) == len(source), f"the rows of '{constant.name}' share bytes")
+    rows_in_chunk = max(CHUNK_BYTES // row_bytes, 1)
+
+    def chunks() -> Iterator[memoryview]:
+        # A promise can only be read from its start.
+        readable = Buffer(source.data) if isinstance(source, PromisedBuffer) else source
+        for start in range(0, len(order), rows_in_chunk):
+            wanted = order[start : start + rows_in_chunk]
+            first = int(wanted.min())
+            count = int(wanted.max()) + 1 - first
+            span = np.frombuffer(readable.read(first * row_bytes, count * row_bytes), np.uint8)
+            yield span.reshape(count, row_bytes)[wanted - first].data
+
+    return PromisedBuffer(len(source), chunks)

@@ -1,0 +1,226 @@
+"""Giving a layer the weights and bias with which it also scales, shifts or permutes its channels."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from typing import NamedTuple
+
+import numpy as np
+
+from circle.ir import Operator, Tensor
+from circle.ir.arrays import Array
+from circle.ir.buffer import Buffer
+from circle.ir.opcodes import Opcode
+from circle.ops.shapes import static
+from circle.passes.cleanup.folding import GROWTH_BYTES
+from circle.passes.linear import streaming
+from circle.passes.linear.layers import LAYERS, bias_of, data_of, operands_with, weights_of
+from circle.rewrite.build import Build
+from circle.rewrite.scope import Declined, Scope, require
+from circle.schema import TensorType
+
+_TRANSPOSE_CONV_BIAS_VERSION = 3
+
+
+class Change(NamedTuple):
+    """The new layer computes `(old(x * input_scale + input_shift) * scale + shift)[..., order]`.
+
+    Each part has one number for each channel, or one for all. They act before the fused activation.
+    Only `order` works on quantized weights. The caller sees to it that `input_shift` meets no padding.
+    """
+
+    scale: Array | None = None
+    shift: Array | None = None
+    order: Array | None = None
+    input_scale: Array | None = None
+    input_shift: Array | None = None
+
+    def of_weights(self) -> Hashable:
+        """Equal for changes that do the same to weights."""
+        return _key(self.scale, self.order, self.input_scale)
+
+    def of_bias(self) -> Hashable:
+        return _key(self.scale, self.order, self.shift, self.input_shift)
+
+
+def _key(*parts: Array | None) -> Hashable:
+    return tuple([None if part is None else np.asarray(part, np.float64).tobytes() for part in parts])
+
+
+# The change that a pass makes to a layer of any subgraph, if it makes one. It builds nothing.
+Plan = Callable[[Scope, Operator], Change | None]
+
+
+class Reweigher:
+    """Changes layers, in one sweep of the model, without ever storing a weight twice.
+
+    A weight that several layers read is changed only if `plan` gives them all the same change. They then
+    share the new one.
+    """
+
+    def __init__(self, plan: Plan = lambda scope, layer: None) -> None:
+        self._plan = plan
+        self._made: dict[Hashable, Buffer] = {}
+        # What each new buffer was made from. It is not changed again until all readers have moved over.
+        self._origins: dict[Buffer, Buffer] = {}
+
+    def changed(
+        self, build: Build, layer: Operator, change: Change, *, data: Tensor | None = None, freed: int = 0
+    ) -> Tensor:
+        """The result of a new layer, which reads `data` if that is given. It raises `Declined` if there is none.
+
+        `freed` counts the bytes of the constants that the rewrite makes needless. They pay for a new bias.
+        """
+        is_shuffled = layer.opcode is Opcode.FULLY_CONNECTED and layer.option("weights_format")
+        require(not is_shuffled, f"the weights of '{layer.name}' are shuffled")
+        require(all(part is None or np.isfinite(part).all() for part in change), "a constant is not finite")
+        require(all(build.scope.shape(weights_of(layer))), f"the weights of '{layer.name}' are empty, or computed")
+        weights = self._weights(build, layer, change)
+        bias = self._bias(build, layer, change, freed)
+        version = _TRANSPOSE_CONV_BIAS_VERSION if bias and layer.opcode is Opcode.TRANSPOSE_CONV else 1
+        return build.changed(layer, *operands_with(layer, data or data_of(layer), weights, bias), version=version)
+
+    def _weights(self, build: Build, layer: Operator, change: Change) -> Tensor:
+        weights = weights_of(layer)
+        factors = _factors(build.scope, layer, change)
+        if factors is None and change.order is None:
+            return weights
+        source = streaming.stored_bytes(weights)
+        key = (source, _kind(layer), change.of_weights())
+        if key not in self._made and not self._is_freed(build.scope, layer, change, weights_of, Change.of_weights):
+            raise Declined(f"'{weights.name}' is also used elsewhere, and would be stored twice")
+        if factors is not None:
+            _require_float(weights)
+            weights = build.constant_like(weights, buffer=streaming.scaled(weights, factors), quantization=None)
+        if change.order is not None:
+            require(LAYERS[layer.opcode].output_axis == 0, f"the channels of a {layer.kind} cannot be permuted")
+            weights = _permuted(build, weights, change.order)
+        weights.buffer = self._made.setdefault(key, streaming.stored_bytes(weights))
+        self._origins[weights.buffer] = source
+        return weights
+
+    def _is_freed(
+        self,
+        scope: Scope,
+        layer: Operator,
+        change: Change,
+        operand_of: Callable[[Operator], Tensor | None],
+        effect_of: Callable[[Change], Hashable],
+    ) -> bool:
+        """Whether all that keeps one of the layer's constants in the file is layers that change it alike."""
+        constant = operand_of(layer)
+        if constant is None or constant.buffer is None:
+            return False
+        origin = self._origins.get(constant.buffer)
+        if origin is not None and list(scope.facts.readers(origin)):
+            return False
+        for reader in scope.facts.readers(constant.buffer):
+            if reader is None or reader.opcode is not layer.opcode or not scope.shows(reader):
+                return False
+            holders = [operand for operand in reader.operands if operand.buffer is constant.buffer]
+            if holders != [operand_of(reader)] or _kind(reader) != _kind(layer):
+                return False
+            planned = change if reader is layer else self._plan(scope, reader)
+            if planned is None or effect_of(planned) != effect_of(change):
+                return False
+        return True
+
+    def _bias(self, build: Build, layer: Operator, change: Change, freed: int) -> Tensor | None:
+        old = bias_of(layer)
+        new = _shifted_bias(build, layer, change)
+        if new and change.order is not None:
+            new = _permuted(build, new, change.order)
+        if new is None or new is old:
+            return old
+        new.buffer = Buffer(bytes(streaming.stored_bytes(new).read()))
+        key = new.buffer.digest()
+        if key not in self._made and not self._is_freed(build.scope, layer, change, bias_of, Change.of_bias):
+            growth = len(new.buffer) - freed
+            require(growth <= GROWTH_BYTES, f"the model would grow by {growth:,} bytes")
+        new.buffer = self._made.setdefault(key, new.buffer)
+        return new
+
+
+def _kind(layer: Operator) -> Hashable:
+    """All that decides how a change acts on the bytes of the weights."""
+    weights = weights_of(layer)
+    return layer.opcode, weights.dtype, weights.shape
+
+
+def _require_float(constant: Tensor) -> None:
+    require(constant.dtype is TensorType.FLOAT32, f"'{constant.name}' is not FLOAT32")
+
+
+def _along(values: Array, axis: int, rank: int) -> Array:
+    return values.reshape(-1, *[1] * (rank - axis - 1))
+
+
+def _on_inputs(scope: Scope, layer: Operator, values: Array) -> Array:
+    """One number for each input channel, shaped to broadcast against the weights."""
+    shape = static(scope.shape(weights_of(layer)))
+    axis = LAYERS[layer.opcode].input_axis
+    if layer.opcode is Opcode.DEPTHWISE_CONV_2D:
+        values = values.repeat(shape[axis] // values.size)
+    require(values.size in (1, shape[axis]), f"the channels of '{layer.name}' are in groups")
+    return _along(values, axis, len(shape))
+
+
+def _factors(scope: Scope, layer: Operator, change: Change) -> Array | None:
+    """What the weights are multiplied by."""
+    rank = len(scope.shape(weights_of(layer)))
+    factors = None
+    if change.scale is not None:
+        factors = _along(change.scale, LAYERS[layer.opcode].output_axis, rank)
+    if change.input_scale is not None:
+        on_inputs = _on_inputs(scope, layer, change.input_scale)
+        factors = on_inputs if factors is None else factors * on_inputs
+    return factors
+
+
+def _response(scope: Scope, layer: Operator, input_shift: Array) -> Array:
+    """What the weights alone make of an input that is `input_shift` everywhere."""
+    weights = weights_of(layer)
+    _require_float(weights)
+    source = streaming.stored_bytes(weights)
+    shape = tuple(static(weights.shape))
+    level = np.broadcast_to(_on_inputs(scope, layer, input_shift), shape[1:]).astype(np.float32)
+    blocks = (values for _, values in streaming.float_rows(source, shape))
+    if layer.opcode is Opcode.DEPTHWISE_CONV_2D:
+        return np.concatenate([(values * level).sum((1, 2)).ravel() for values in blocks])
+    return np.concatenate([values.reshape(-1, level.size) @ level.ravel() for values in blocks])
+
+
+def _shifted_bias(build: Build, layer: Operator, change: Change) -> Tensor | None:
+    """The bias before any permutation: the layer's own, if its values stay."""
+    bias = bias_of(layer)
+    if change.scale is None and change.shift is None and change.input_shift is None:
+        return bias
+    channels = static(build.scope.shape(weights_of(layer)))[LAYERS[layer.opcode].output_axis]
+    old = np.zeros(channels)
+    if bias:
+        _require_float(bias)
+        old = build.flat_value(bias).astype(np.float64)
+    values = old
+    if change.input_shift is not None:
+        values = values + _response(build.scope, layer, change.input_shift)
+    if change.scale is not None:
+        values = values * change.scale
+    if change.shift is not None:
+        values = values + change.shift
+    if np.array_equal(values, old):
+        return bias
+    require(np.abs(values).max() <= np.finfo(np.float32).max, "the bias would not be finite")
+    return build.constant_like(build.constant(values, TensorType.FLOAT32))
+
+
+def _permuted(build: Build, constant: Tensor, order: Array) -> Tensor:
+    """`constant[order]`, with the scales and zero points of its rows."""
+    require(constant.shape[:1] == (len(order),), f"'{constant.name}' has no row for each channel")
+    parameters = constant.quantization
+    if parameters and (parameters.quantized_dimension == 0 or len(constant.shape) == 1):
+        lists = {name: getattr(parameters, name) or () for name in ("min", "max", "scale", "zero_point")}
+        for_each_row = {name: values for name, values in lists.items() if len(values) == len(order)}
+        parameters = parameters.replace(**{name: [values[i] for i in order] for name, values in for_each_row.items()})
+    blocks = tuple([each and _permuted(build, each, order) for each in constant.block_parameters])
+    buffer = streaming.permuted(constant, order)
+    return build.constant_like(constant, buffer=buffer, quantization=parameters, block_parameters=blocks)
