@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 from circle.runtime.generation.ports import Port
 from circle.support.errors import CircleError
 from circle.support.text import counted
 
 
-class Cache(NamedTuple):
+@dataclass(frozen=True)
+class Cache:
     input: Port
     output: Port
     # How the two were paired, for the user.
@@ -21,7 +23,7 @@ class Cache(NamedTuple):
         """Equal for caches that can pass from one entry point to another."""
         return _kind(self.input), self.input.shape, self.append_axis
 
-    @property
+    @cached_property
     def append_axis(self) -> int | None:
         """None if the output is the whole cache. Otherwise it ends, along this axis, with the step's new rows."""
         pairs = enumerate(zip(self.input.shape, self.output.shape, strict=True))

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import cached_property
 
 from circle.ir import EntryPoint, Tensor, dtypes
 from circle.ir.opcodes import Opcode
@@ -65,7 +66,7 @@ class Step:
     def masks(self) -> list[Port]:
         return self.ports(Role.MASK, Role.VISIBLE)
 
-    @property
+    @cached_property
     def length(self) -> int:
         return self.tokens.size
 
