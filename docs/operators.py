@@ -6,7 +6,7 @@ from pathlib import Path
 
 from circle.ir.opcodes import Opcode, option_tables
 from circle.ops import DECLARATIONS, Declaration
-from circle.ops.registry import DECLARED, SAME
+from circle.ops.registry import DECLARED, SAME, ResultType
 
 PAGE = Path(__file__).with_name("operators.md")
 INTRODUCTION = """\
@@ -37,11 +37,16 @@ def _inputs(declaration: Declaration) -> str:
     return ", ".join(f"{name}: {declaration.role(index)}" for index, name in enumerate(names))
 
 
+def _result(rule: ResultType) -> str:
+    if not isinstance(rule, str):
+        return rule.name
+    return {SAME: "as the data", DECLARED: "as declared"}.get(rule, f"`{rule}`")
+
+
 def _row(key: Opcode | str, declaration: Declaration) -> str:
     table = option_tables().get(key) if isinstance(key, Opcode) else None
     options = ", ".join(f"`{field.name}`" for field in table.FIELDS) if table else ""
-    words = {SAME: "as the data", DECLARED: "as declared"}
-    results = [words.get(r, f"`{r}`") if isinstance(r, str) else r.name for r in declaration.results]
+    results = map(_result, declaration.results)
     name = key.name if isinstance(key, Opcode) else f"CUSTOM({key})"
     notes = f"<br>{' '.join(declaration.kernel.__doc__.split())}" if declaration.kernel.__doc__ else ""
     return f"| {name} | {_inputs(declaration)}{notes} | {', '.join(results)} | {options} |\n"

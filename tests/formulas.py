@@ -6,7 +6,8 @@ import numpy as np
 def rope(x, sin, cos, mode):
     """One pair of columns at a time, as a 2x2 rotation with a table entry for each column."""
     x, sin, cos = (np.asarray(each, np.float64) for each in np.broadcast_arrays(x, sin, cos))
-    y, half = np.empty(x.shape), x.shape[-1] // 2
+    y = np.empty(x.shape)
+    half = x.shape[-1] // 2
     for pair in range(half):
         i, j = (pair, pair + half) if mode == "GPT_NEOX" else (2 * pair, 2 * pair + 1)
         y[..., i] = x[..., i] * cos[..., i] - x[..., j] * sin[..., i]

@@ -37,16 +37,16 @@ def test_an_unknown_dimension_never_becomes_a_wrong_number(opcode, operands, opt
 
 
 def test_strided_slices_against_litert():
-    rng, compared = random.Random(0), 0
+    rng = random.Random(0)
+    compared = 0
     for _ in range(400):
         count = rng.randint(1, 3)
         bounds = [[rng.randint(-5, 5) for _ in range(count)] for _ in range(2)]
         shrink = rng.getrandbits(count) & rng.getrandbits(count)
         strides = [1 if shrink >> i & 1 else rng.choice([1, 1, 2, -1, -2]) for i in range(count)]
         masks = {"shrink_axis_mask": shrink, "begin_mask": rng.getrandbits(count), "end_mask": rng.getrandbits(count)}
-        masks[rng.choice(["ellipsis_mask", "new_axis_mask"])] = (
-            1 << rng.randrange(count + 2) & ~shrink & (1 << count) - 1
-        )
+        free_bits = ~shrink & ((1 << count) - 1)
+        masks[rng.choice(["ellipsis_mask", "new_axis_mask"])] = (1 << rng.randrange(count + 2)) & free_bits
         try:
             model, inputs = single("STRIDED_SLICE", (4, 3, 5), *bounds, strides, **masks)
         except circle.CircleError as error:
@@ -57,42 +57,70 @@ def test_strided_slices_against_litert():
     assert compared > 300
 
 
-@pytest.mark.parametrize("dtype", ["INT8", "UINT8", "INT16"])
-@pytest.mark.parametrize(
-    "opcode",
-    ["ADD", "SUB", "MUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "MEAN", "PAD", "TRANSPOSE", "QUANTIZE"],
-)
-def test_quantized_operators_against_litert(opcode, dtype):
-    step, zero = {"INT8": (1 / 32, -9), "UINT8": (1 / 32, 121), "INT16": (1 / 8192, 0)}[dtype]
-    build = circle.GraphBuilder()
-    x = quantized(build.input("x", (1, 5, 5, 4), dtype), step, zero)
-    operands, options, result_step = [x], {"fused_activation_function": "RELU"}, step * 2.3
-    if opcode in ("MEAN", "PAD", "TRANSPOSE", "QUANTIZE"):
-        operands += {"MEAN": [[1]], "PAD": [[[0, 0], [1, 2], [0, 1], [0, 0]]], "TRANSPOSE": [[0, 3, 1, 2]]}.get(
-            opcode, []
-        )
-        options, result_step = {}, step if opcode in ("PAD", "TRANSPOSE") else result_step
-    elif opcode in ("ADD", "SUB", "MUL"):
-        operands.append(quantized(build.input("y", (5, 1), dtype), step * 0.7, zero))
-    else:
-        shape, axis = {
-            "CONV_2D": ((4, 2, 2, 4), 0),
-            "DEPTHWISE_CONV_2D": ((1, 2, 2, 4), 3),
-            "FULLY_CONNECTED": ((4, 20), 0),
-        }[opcode]
-        unsigned = dtype == "UINT8"
-        scales = np.float32([0.004] if unsigned else [0.004, 0.002, 0.001, 0.003])
-        weights = build.constant(ints(*shape, high=127) + 128 * unsigned, "UINT8" if unsigned else "INT8")
-        bias = build.constant(ints(4, high=999), "INT64" if dtype == "INT16" else "INT32")
-        operands += [quantized(weights, scales, 128 * unsigned, axis), quantized(bias, scales * step)]
-        options |= {} if opcode == "FULLY_CONNECTED" else {"stride_h": 1, "stride_w": 1}
-        options |= {"depth_multiplier": 1} if axis else {}
-    y = build.op(opcode, *operands, like=x if opcode == "QUANTIZE" else None, **options)
-    model = build.model([quantized(y, result_step, zero)])
+# A scale and a zero point.
+ENCODINGS = {"INT8": (1 / 32, -9), "UINT8": (1 / 32, 121), "INT16": (1 / 8192, 0)}
+
+
+def quantized_input(build, name, shape, dtype, widening=1):
+    step, zero = ENCODINGS[dtype]
+    return quantized(build.input(name, shape, dtype), step * widening, zero)
+
+
+def check_quantized_result(build, y, widening=2.3):
+    step, zero = ENCODINGS[y.dtype.name]
+    model = build.model([quantized(y, step * widening, zero)])
     inputs = circle.seeded_inputs(model)
     expected = on_litert(model, inputs)
     assert len(np.unique(expected[0])) > 3
     assert matches_litert(model, run(model, inputs), expected)
+
+
+@pytest.mark.parametrize("dtype", ENCODINGS)
+@pytest.mark.parametrize("opcode", ["ADD", "SUB", "MUL"])
+def test_quantized_arithmetic(opcode, dtype):
+    build = circle.GraphBuilder()
+    x = quantized_input(build, "x", (1, 5, 5, 4), dtype)
+    y = quantized_input(build, "y", (5, 1), dtype, 0.7)
+    check_quantized_result(build, build.op(opcode, x, y, fused_activation_function="RELU"))
+
+
+@pytest.mark.parametrize("dtype", ENCODINGS)
+@pytest.mark.parametrize(
+    ("opcode", "operands", "widening"),
+    [
+        ("MEAN", [[1]], 2.3),
+        ("PAD", [[[0, 0], [1, 2], [0, 1], [0, 0]]], 1),
+        ("TRANSPOSE", [[0, 3, 1, 2]], 1),
+        ("QUANTIZE", [], 2.3),
+    ],
+)
+def test_quantized_operators_of_one_tensor(opcode, operands, widening, dtype):
+    build = circle.GraphBuilder()
+    x = quantized_input(build, "x", (1, 5, 5, 4), dtype)
+    check_quantized_result(build, build.op(opcode, x, *operands, like=x if opcode == "QUANTIZE" else None), widening)
+
+
+@pytest.mark.parametrize("dtype", ENCODINGS)
+@pytest.mark.parametrize(
+    ("opcode", "shape", "axis", "options"),
+    [
+        ("CONV_2D", (4, 2, 2, 4), 0, {"stride_h": 1, "stride_w": 1}),
+        ("DEPTHWISE_CONV_2D", (1, 2, 2, 4), 3, {"stride_h": 1, "stride_w": 1, "depth_multiplier": 1}),
+        ("FULLY_CONNECTED", (4, 20), 0, {}),
+    ],
+)
+def test_quantized_layers(opcode, shape, axis, options, dtype):
+    build = circle.GraphBuilder()
+    x = quantized_input(build, "x", (1, 5, 5, 4), dtype)
+    if dtype == "UINT8":
+        scales = np.float32([0.004])
+        weights = quantized(build.constant(ints(*shape, high=127) + 128, "UINT8"), scales, 128, axis)
+    else:
+        scales = np.float32([0.004, 0.002, 0.001, 0.003])
+        weights = quantized(build.constant(ints(*shape, high=127), "INT8"), scales, 0, axis)
+    bias = build.constant(ints(4, high=999), "INT64" if dtype == "INT16" else "INT32")
+    quantized(bias, scales * x.quantization.scale[0])
+    check_quantized_result(build, build.op(opcode, x, weights, bias, fused_activation_function="RELU", **options))
 
 
 def test_block_sparse_constants_against_litert():
@@ -113,7 +141,8 @@ def test_block_sparse_constants_against_litert():
 
 
 def test_half_floats_are_computed_in_single_precision():
-    build, x = circle.GraphBuilder(), (normal(3, 8) * 200).astype(np.float16)
+    build = circle.GraphBuilder()
+    x = (normal(3, 8) * 200).astype(np.float16)
     model = build.model(
         [build.op("RMS_NORM", build.input("x", x.shape, "FLOAT16"), np.ones(8, np.float16), epsilon=1e-6)]
     )
@@ -130,7 +159,8 @@ def test_rms_norm(gamma):
 
 @pytest.mark.parametrize(("shape", "channel_axis"), [((2, 4, 5, 3), 3), ((2, 3, 7), 1)])
 def test_instance_norm(shape, channel_axis):
-    gamma, beta = normal(3), normal(3, seed=1)
+    gamma = normal(3)
+    beta = normal(3, seed=1)
     model, (x,) = single("INSTANCE_NORM", shape, gamma, beta, epsilon=0.1, fused_activation_function="RELU")
     y = np.moveaxis(run(model, [x])[0], channel_axis, 1)
     for entry, channel in np.ndindex(2, 3):

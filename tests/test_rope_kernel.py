@@ -44,7 +44,8 @@ def test_worked_by_hand():
 @pytest.mark.parametrize("mode", MODES)
 def test_swapped_modes_tables_or_rows_are_told_apart(mode):
     x, sin, cos = (normal(3, 8, seed=seed) for seed in range(3))
-    other_mode, rows = MODES[1 - MODES.index(mode)], [1, 0, 2]
+    other_mode = MODES[1 - MODES.index(mode)]
+    rows = [1, 0, 2]
     actual = run(rope_model(mode, *[(3, 8)] * 3), [x, sin, cos])
     for mistake in ((sin, cos, other_mode), (cos, sin, mode), (sin[rows], cos[rows], mode)):
         with pytest.raises(AssertionError):
@@ -54,7 +55,8 @@ def test_swapped_modes_tables_or_rows_are_told_apart(mode):
 @needs_onert
 def test_onert_agrees_on_one_token():
     shapes = [(1, 4, 1, 16), (1, 1, 1, 16), (1, 1, 1, 16)]
-    model, inputs = rope_model("GPT_NEOX", *shapes), [normal(*shape, seed=seed) for seed, shape in enumerate(shapes)]
+    model = rope_model("GPT_NEOX", *shapes)
+    inputs = [normal(*shape, seed=seed) for seed, shape in enumerate(shapes)]
     assert on_onert(model, inputs, run(model, inputs)) == "MATCH"
 
 

@@ -17,7 +17,8 @@ VALUES = LLAMA.with_suffix(".npz")
 
 
 def test_inputs_in_order_or_by_name():
-    model, (inputs, expected) = circle.load(LLAMA), stored_values(LLAMA)
+    model = circle.load(LLAMA)
+    inputs, expected = stored_values(LLAMA)
     by_name = {tensor.name: value for tensor, value in reversed([*zip(model.graph.inputs, inputs, strict=True)])}
     interpreter = circle.Interpreter(model)
     for given in (inputs, by_name, [value.tolist() for value in inputs]):
@@ -26,12 +27,14 @@ def test_inputs_in_order_or_by_name():
 
 def test_results_belong_to_the_caller():
     build = circle.GraphBuilder()
-    x, weights = build.input("x", (2,)), build.constant([1.0, 2.0])
+    x = build.input("x", (2,))
+    weights = build.constant([1.0, 2.0])
     doubled = build.op("ADD", x, x)
     model = build.model(
         [x, weights, build.op("RESHAPE", weights, [2]), doubled, doubled, build.op("RESHAPE", doubled, [2])]
     )
-    interpreter, given = circle.Interpreter(model), normal(2)
+    interpreter = circle.Interpreter(model)
+    given = normal(2)
     results = interpreter.run([given])
     for result in results:
         result += 1
@@ -44,7 +47,8 @@ def test_values_are_freed_after_their_last_use():
     x = build.input("x", (1 << 18,))
     for _ in range(30):
         x = build.op("NEG", x)
-    interpreter, given = circle.Interpreter(build.model([x])), normal(1 << 18)
+    interpreter = circle.Interpreter(build.model([x]))
+    given = normal(1 << 18)
     tracemalloc.start()
     interpreter.run([given])
     peak = tracemalloc.get_traced_memory()[1]
@@ -60,9 +64,11 @@ def test_all_missing_kernels_are_named_at_once():
 
 
 def test_a_kernel_of_ones_own():
-    model, (inputs, expected) = circle.load(LLAMA), stored_values(LLAMA)
+    model = circle.load(LLAMA)
+    inputs, expected = stored_values(LLAMA)
     circle.optimize(model, "fuse-rope")
-    modes, steps = [], []
+    modes = []
+    steps = []
 
     def mine(x, sin, cos, *, mode):
         modes.append(mode.name)
@@ -83,7 +89,8 @@ def test_a_loop_without_end_stops_at_the_limit(monkeypatch):
 
 @pytest.mark.parametrize("computed", [False, True])
 def test_a_huge_result_is_refused_before_it_is_made(computed):
-    build, sizes = circle.GraphBuilder(), [1 << 20, 1 << 20]
+    build = circle.GraphBuilder()
+    sizes = [1 << 20, 1 << 20]
     shape = build.input("shape", (2,), "INT32")
     with pytest.raises(circle.CircleError, match="the limit is"):
         run(build.model([build.op("FILL", shape if computed else sizes, 1.0)]), [sizes])

@@ -56,7 +56,8 @@ def test_models_that_the_interpreter_once_got_wrong(path):
 
 @each_shared(SUITE_MODELS, "tflite-models/*.tflite", where=has_values)
 def test_ones_suite_and_public_models(path):
-    model, (inputs, expected) = circle.load(path), stored_values(path)
+    model = circle.load(path)
+    inputs, expected = stored_values(path)
     actual = run(model, inputs)
     if name_of(path) not in KNOWN_DIFFERENCES:
         assert matches_litert(model, actual, expected)
@@ -71,8 +72,10 @@ def test_ones_suite_and_public_models(path):
 
 @each_shared(SUITE_MODELS, "exports/*.tflite", where=has_values)
 def test_inferred_shapes_and_types_are_litert_s(path):
-    model, (inputs, _) = circle.load(path), stored_values(path)
-    peer, graph = litert(model), model.graph
+    model = circle.load(path)
+    inputs, _ = stored_values(path)
+    peer = litert(model)
+    graph = model.graph
     invoke(peer, inputs)
     actual = {detail["index"]: detail for detail in peer.get_tensor_details()}
     declared = Inference(model).graph(graph, [tensor.shape for tensor in graph.inputs])

@@ -26,7 +26,8 @@ def densify(values: NDArray[Any], shape: tuple[int, ...], sparsity: schema.Spars
 
 def _positions(shape: tuple[int, ...], sparsity: schema.SparsityParameters, available: int) -> NDArray[Any]:
     """Where each stored value lies in the flat dense tensor."""
-    order, levels = sparsity.traversal_order or (), sparsity.dim_metadata or ()
+    order = sparsity.traversal_order or ()
+    levels = sparsity.dim_metadata or ()
     if sorted(order) != list(range(len(shape) + len(sparsity.block_map or ()))):
         raise ValueError
     # A dense level may not fan out further than the entries below it can account for.
@@ -34,14 +35,7 @@ def _positions(shape: tuple[int, ...], sparsity: schema.SparsityParameters, avai
     indices: dict[int, NDArray[Any]] = {}
     count = 1
     for axis, level in zip(order, levels, strict=True):
-        if level.format is schema.DimensionType.DENSE:
-            if not 0 <= count * level.dense_size <= most:
-                raise ValueError
-            children, own = np.full(count, level.dense_size), np.tile(np.arange(level.dense_size), count)
-        else:
-            children, own = np.diff(_vector(level.array_segments)), _vector(level.array_indices)
-            if len(children) != count or children.sum() != len(own):
-                raise ValueError
+        children, own = _expand(level, count, most)
         indices = {outer: np.repeat(index, children) for outer, index in indices.items()} | {axis: own}
         count = len(own)
     for inner, axis in enumerate(sparsity.block_map or (), start=len(shape)):
@@ -49,6 +43,19 @@ def _positions(shape: tuple[int, ...], sparsity: schema.SparsityParameters, avai
     if count > available:
         raise ValueError
     return np.ravel_multi_index([indices[axis] for axis in range(len(shape))], shape)
+
+
+def _expand(level: schema.DimensionMetadata, parents: int, most: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    """How many entries of this level each parent has, and each entry's index along the level's axis."""
+    if level.format is schema.DimensionType.DENSE:
+        if not 0 <= parents * level.dense_size <= most:
+            raise ValueError
+        return np.full(parents, level.dense_size), np.tile(np.arange(level.dense_size), parents)
+    children = np.diff(_vector(level.array_segments))
+    own = _vector(level.array_indices)
+    if len(children) != parents or children.sum() != len(own):
+        raise ValueError
+    return children, own
 
 
 def _vector(table: object) -> NDArray[Any]:

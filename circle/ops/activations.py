@@ -68,7 +68,8 @@ def _below_peak(x: Array) -> Array:
 
 @operator(Opcode.SOFTMAX, "F", infer=lambda x: x.of_rank_from(1))
 def softmax(x: Array, *, beta: float) -> Array:
-    weights = np.exp(_below_peak(x) if beta == 1 else _below_peak(x) * beta)
+    shifted = _below_peak(x)
+    weights = np.exp(shifted if beta == 1 else shifted * beta)
     weights /= np.add.reduce(weights, axis=-1, keepdims=True)
     return weights
 

@@ -50,7 +50,7 @@ def _slides(op: Operator, height: int, width: int) -> tuple[Slide, Slide]:
     def slide(taps: int, axis: str) -> Slide:
         dilation = getattr(op.options, f"dilation_{axis}_factor", 1)
         result = Slide(taps, op.option(f"stride_{axis}"), dilation, op.option("padding"))
-        ensure(min(result[:3]) > 0, "the window's size, stride and dilation must be positive")
+        ensure(min(taps, result.stride, dilation) > 0, "the window's size, stride and dilation must be positive")
         ensure(result.padding.is_known, "the padding is neither SAME nor VALID")
         return result
 
@@ -76,7 +76,8 @@ def _taps(x: Array, op: Operator, height: int, width: int, fill: float = 0) -> I
     top = down.margins(rows)
     left = across.margins(columns)
     ensure(height * width <= 4096 + 4 * rows * columns, "its window is far larger than its input")
-    limits.check_allocation(x[:, :1, :1].nbytes * (rows + sum(top)) * (columns + sum(left)), "its padded input")
+    padded_pixels = (rows + sum(top)) * (columns + sum(left))
+    limits.check_allocation(x[:, :1, :1].nbytes * padded_pixels, "its padded input")
     padded = np.pad(x, [(0, 0), top, left, (0, 0)], constant_values=fill)
     result_rows = down.positions(rows)
     result_columns = across.positions(columns)
@@ -88,7 +89,8 @@ def _taps(x: Array, op: Operator, height: int, width: int, fill: float = 0) -> I
 
 def _conv_shape(x: Spec, filters: Spec, bias: Spec | None = None, *, op: Operator) -> Shape:
     count, height, width, depth = filters.of_rank(4)
-    quotient(count, quotient(x.of_rank(4)[3], depth))
+    groups = quotient(x.of_rank(4)[3], depth)
+    quotient(count, groups)  # The filters must divide among the groups.
     check_bias(bias, count)
     return _image_shape(x, op, height, width, count)
 
@@ -108,7 +110,7 @@ def conv_2d(x: Array, filters: Array, bias: Array | None = None, *, op: Operator
 def _depthwise_shape(x: Spec, filters: Spec, bias: Spec | None = None, *, op: Operator) -> Shape:
     one, height, width, count = filters.of_rank(4)
     agree(one, 1, "the filter's first dimension and the required one")
-    quotient(count, x.of_rank(4)[3])
+    quotient(count, x.of_rank(4)[3])  # Each channel must have as many filters.
     check_bias(bias, count)
     return _image_shape(x, op, height, width, count)
 

@@ -49,8 +49,11 @@ def _divisor(y: Array) -> Array:
 
 
 def _divide(x: Array, y: Array) -> Array:
+    if x.dtype.kind in "fc":
+        return x / y
     # Integer division truncates, as in C.
-    return x / y if x.dtype.kind in "fc" else (x - np.fmod(x, _divisor(y))) // y
+    exact_multiple: Array = x - np.fmod(x, _divisor(y))
+    return exact_multiple // y
 
 
 def _floor_divide(x: Array, y: Array) -> Array:
@@ -135,7 +138,7 @@ def _cast_fits(op: Operator, inputs: Sequence[Array | None]) -> bool:
     """A float beyond an integer type's range saturates on LiteRT, and wraps on onert."""
     target = op.outputs[0].dtype
     x = np.asarray(inputs[0])
-    if target not in dtypes.INTEGERS or x.dtype.kind in "biu":
+    if target not in dtypes.INTEGERS or x.dtype.kind in "biuO":
         return True
     low, high = arrays.integer_range(target)
     whole = np.trunc(x.real.astype(np.float64))

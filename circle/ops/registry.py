@@ -120,6 +120,8 @@ class Declaration:
 
     def result_type(self, op: Operator, index: int) -> TensorType | None:
         """The type that an output must have, or None if the file may choose."""
+        if not self.results:
+            raise CircleError("it gives no output")
         rule = self.results[min(index, len(self.results) - 1)]
         if isinstance(rule, TensorType):
             return rule

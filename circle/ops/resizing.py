@@ -23,7 +23,8 @@ def _resize_shape(x: Spec, size: Spec) -> Shape:
 
 def _sample_points(old: int, new: int, align_corners: bool, half_pixel_centers: bool) -> Array:
     scale = (old - 1) / (new - 1) if align_corners and new > 1 else old / max(new, 1)
-    return (np.arange(new, dtype=np.float32) + (0.5 if half_pixel_centers else 0)) * np.float32(scale)
+    offset = 0.5 if half_pixel_centers else 0
+    return (np.arange(new, dtype=np.float32) + offset) * np.float32(scale)
 
 
 @operator(Opcode.RESIZE_BILINEAR, "TI", infer=_resize_shape)
@@ -96,9 +97,12 @@ def space_to_batch_nd(x: Array, block: Array, paddings: Array) -> Array:
     return np.concatenate([padded[_phase(offsets, steps)] for offsets in np.ndindex(*steps)])
 
 
+def _cropped(size: Dim, margin: Dim) -> Dim:
+    return None if size is None or margin is None else size - margin
+
+
 def _batch_to_space_shape(x: Spec, block: Spec, crops: Spec) -> Shape:
-    axes = _spatial_axes(x, block, crops)
-    sizes = [total((product((size, step)), product((margin, -1)))) for size, step, margin in axes]
+    sizes = [_cropped(product((size, step)), margin) for size, step, margin in _spatial_axes(x, block, crops)]
     return quotient(x.shape[0], product(block.ints())), *sizes, *x.shape[len(sizes) + 1 :]
 
 

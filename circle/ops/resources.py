@@ -56,13 +56,13 @@ def read_variable(handle: Array, *, resources: Resources, op: Operator) -> Array
     return value
 
 
-@operator(Opcode.ASSIGN_VARIABLE, "A", infer=_no_outputs, result=DECLARED, values="stored")
+@operator(Opcode.ASSIGN_VARIABLE, "A", infer=_no_outputs, result=(), values="stored")
 def assign_variable(handle: Array, value: Array, *, resources: Resources) -> list[Array]:
     resources.values[handle.item()] = kept(value)
     return []
 
 
-@operator(Opcode.CALL_ONCE, "A", infer=_no_outputs, result=DECLARED, values="stored")
+@operator(Opcode.CALL_ONCE, "A", infer=_no_outputs, result=(), values="stored")
 def call_once(*, call: Call, resources: Resources, init_subgraph_index: int) -> list[Array]:
     """Its subgraph runs once, and again after a reset."""
     if init_subgraph_index not in resources.initialized:

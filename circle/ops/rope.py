@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 from collections.abc import Iterator
 from types import EllipsisType
 
@@ -28,6 +29,13 @@ def turn(width: int, mode: RoPEMode) -> tuple[Array, Array]:
     return partners, np.where(partners > column, -1, 1).astype(np.int8)
 
 
+@functools.lru_cache(maxsize=64)
+def _float_turn(width: int, mode: RoPEMode) -> tuple[Array, Array]:
+    """Signs that are floats already save a conversion in every call."""
+    partners, signs = turn(width, mode)
+    return partners, signs.astype(np.float32)
+
+
 def _rope_shape(x: Spec, sin: Spec, cos: Spec, *, mode: RoPEMode) -> Shape:
     ensure(mode.is_known, f"mode {int(mode)} is neither GPT_NEOX nor GPT_J")
     width = x.of_rank_from(1)[-1]
@@ -38,7 +46,7 @@ def _rope_shape(x: Spec, sin: Spec, cos: Spec, *, mode: RoPEMode) -> Shape:
 
 @operator(Opcode.ROPE, "F", infer=_rope_shape)
 def rope(x: Array, sin: Array, cos: Array, *, mode: RoPEMode) -> Result:
-    partners, signs = turn(x.shape[-1], mode)
+    partners, signs = _float_turn(x.shape[-1], mode)
     if x.nbytes <= _BLOCK_BYTES or not sin.size or not cos.size:
         return x * cos + x.take(partners, axis=-1) * (sin * signs)
 
@@ -71,10 +79,13 @@ def _blocks(x: Array, table: Array) -> Iterator[tuple[Block, list[Block]]]:
     if x.ndim == 1:
         yield (...,), [(...,)]
         return
-    cut = next((a for a in range(x.ndim - 2) if x[(0,) * (a + 1)].nbytes <= _BLOCK_BYTES), x.ndim - 2)
-    step = max(_BLOCK_BYTES // x[(0,) * (cut + 1)].nbytes, 1)
+    # The first axis of which one entry fits in a block is cut. Rows stay whole, whatever their size.
+    entry_bytes = [x.itemsize * math.prod(x.shape[axis + 1 :]) for axis in range(x.ndim - 1)]
+    cut = next((axis for axis, size in enumerate(entry_bytes) if size <= _BLOCK_BYTES), x.ndim - 2)
+    step = max(_BLOCK_BYTES // entry_bytes[cut], 1)
     groups: dict[tuple[int, ...], list[tuple[int, ...]]] = {}
     for outer in itertools.product(*map(range, x.shape[:cut])):
+        # A stride of 0 is an axis along which the table is broadcast.
         row = tuple([i if stride else 0 for i, stride in zip(outer, table.strides, strict=False)])
         groups.setdefault(row, []).append(outer)
     for (row, members), start in itertools.product(groups.items(), range(0, x.shape[cut], step)):
