@@ -60,7 +60,8 @@ class Node:
         offset = self._offset(slot)
         if not offset:
             return []
-        start, count = self.table.Vector(offset), self.table.VectorLen(offset)
+        start = self.table.Vector(offset)
+        count = self.table.VectorLen(offset)
         return [Node(self.table.Bytes, self.table.Indirect(start + 4 * i)) for i in range(count)]
 
     @property
@@ -71,7 +72,8 @@ class Node:
 class Generator:
     def __init__(self, reflection: bytes) -> None:
         root = Node(reflection, int.from_bytes(reflection[:4], "little"))
-        self.tables, self.enums = root.children(0), root.children(1)
+        self.tables = root.children(0)
+        self.enums = root.children(1)
         self.identifier = root.text(2)
         self.blocks: dict[str, str] = {}
 
@@ -118,7 +120,8 @@ class Generator:
 
     def describe(self, field: Node) -> tuple[str, str]:
         kind = field.child(1)
-        base, element = kind.number(0, "Int8"), kind.number(1, "Int8")
+        base = kind.number(0, "Int8")
+        element = kind.number(1, "Int8")
         index = kind.number(2, "Int32", -1)
         if base == STRING:
             return "str | None = None", "Kind.STRING"
@@ -132,7 +135,9 @@ class Generator:
         code = SCALAR_CODES[element if base == VECTOR else base]
         python_type = {"?": bool, "f": float, "d": float}.get(code, int)
         default = field.number(5, "Float64") if python_type is float else field.number(4, "Int64")
-        name, value, arguments = python_type.__name__, repr(python_type(default)), f'"{code}"'
+        name = python_type.__name__
+        value = repr(python_type(default))
+        arguments = f'"{code}"'
         if index >= 0:
             name = self.define_enum(self.enums[index])
             value = f"{name}.{members_of(self.enums[index])[default]}"
@@ -175,7 +180,8 @@ def compile_schema() -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true", help="fail if the committed file is stale")
-    check, text = parser.parse_args().check, compile_schema()
+    check = parser.parse_args().check
+    text = compile_schema()
     if not check:
         OUTPUT.write_text(text)
     elif OUTPUT.read_text() != text:

@@ -89,14 +89,22 @@ def signature_outputs_of(path, key, inputs):
     return [outputs[name] for name in sorted(outputs)]
 
 
+def inputs_for_litert(path, model):
+    """Seeded, except where LiteRT fails on those with the original file."""
+    if path.stem == "while_op_with_forwarding_input":  # It loses the string from the second iteration on.
+        return [np.int32([1]), np.array([b"text"])]
+    inputs = circle.seeded_inputs(model)
+    if kinds(model) == ["RSQRT"]:  # It stops at a quantized value below zero.
+        return [np.abs(values) for values in inputs]
+    return inputs
+
+
 @each_shared("tflite-corpus/*/*.tflite")
 def test_litert_gives_the_same_after_optimizing(path, tmp_path):
     optimized = tmp_path / "out.tflite"
     cli("circle2circle", "-O1", path, optimized)
     model = circle.load(path)
-    inputs = circle.seeded_inputs(model)
-    if kinds(model) == ["RSQRT"]:  # LiteRT stops at a quantized value below zero.
-        inputs = [np.abs(values) for values in inputs]
+    inputs = inputs_for_litert(path, model)
     assert_close(outputs_of(optimized, inputs), outputs_of(path, inputs))
     for signature in model.signatures:
         if signature.graph is not model.graph:
@@ -318,6 +326,26 @@ def test_an_archive_can_move_past_4_gib_and_back(tmp_path):
     subprocess.run(["unzip", "-tq", tmp_path / "sparse"], check=True)
     entries, directory = attachment_at(Buffer(bytes(entries.data) + directory), 0)
     assert bytes(entries.data) + directory == alone
+
+
+def test_a_damaged_archive_never_stops_a_save(tmp_path):
+    path = tmp_path / "labelled.circle"
+    circle.save(negation(), path)
+    model_bytes = path.stat().st_size
+    attach_labels(path)
+    whole = path.read_bytes()
+    random = np.random.default_rng(0)
+    kept = 0
+    for _ in range(1000):
+        damaged = bytearray(whole)
+        for position in random.integers(model_bytes, len(whole), 3):
+            damaged[position] = random.choice([0, 1, 255, random.integers(256)])
+        path.write_bytes(damaged)
+        model = circle.load(path)
+        saved = b"".join(bytes(getattr(piece, "data", piece)) for piece in exporter.file_pieces(model))
+        assert saved.startswith(whole[:model_bytes])
+        kept += len(saved) > model_bytes
+    assert kept > 500
 
 
 def composite(attributes):

@@ -19,6 +19,7 @@ def main(source: str, output: str, external_buffers: bool) -> None:
     """Convert a TFLite model to circle. What circle cannot hold is refused by name."""
     with about(source):
         model = circle.load(source)
-        require_room(model, format_of(output))
+        if format_of(output) == "circle":
+            require_room(model, "circle")
         require_sound(model)
     save_model(model, output, external_buffers=external_buffers)

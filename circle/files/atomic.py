@@ -10,11 +10,10 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import BinaryIO
 
-from circle.files.fileset import FileSet as FileSet
 from circle.support.errors import StrPath, about
 from circle.support.text import name_bytes
 
-_BUFFER_BYTES = 1 << 18
+BUFFER_BYTES = 1 << 18
 _MOST_LINKS = 40
 
 
@@ -92,7 +91,7 @@ def _replacement(path: StrPath, old: os.stat_result | None) -> Iterator[BinaryIO
     nameless = _open_nameless(folder)
     try:
         raw = io.FileIO(temporary, "x") if nameless is None else io.FileIO(nameless, "w")
-        with io.BufferedWriter(raw, _BUFFER_BYTES) as output:
+        with io.BufferedWriter(raw, BUFFER_BYTES) as output:
             yield output
             output.flush()
             if old:

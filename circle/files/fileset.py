@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from typing import BinaryIO
 
+from circle.files.atomic import BUFFER_BYTES
 from circle.support.errors import CircleError, StrPath
 
 _PREFIX = ".circle-set-"
@@ -56,7 +57,7 @@ class FileSet:
         if os.path.isdir(target):
             raise CircleError(f"'{name}' is a folder")
         self._make_folders(os.path.dirname(target))
-        with io.BufferedWriter(io.FileIO(self._staging.new_path("new", name), "x"), 1 << 18) as output:
+        with io.BufferedWriter(io.FileIO(self._staging.new_path("new", name), "x"), BUFFER_BYTES) as output:
             yield output
             output.flush()
             if os.path.exists(target):

@@ -22,14 +22,34 @@ _signed_offset_at = struct.Struct("<i").unpack_from
 
 # Touching one byte maps its neighbours too, so walking past weights would make them resident.
 _RELEASE_INTERVAL = 16 << 20
-
-
+# Vectors of fewer elements than this have their unpackers made in advance.
 _SHORT = 8
+_OVER_BUDGET = "damaged: its offsets point at the same data over and over"
 
 
 @functools.cache
 def _short_vectors(code: str) -> list[Callable[[Any, int], tuple[Any, ...]]]:
     return [struct.Struct(f"<{length}{code}").unpack_from for length in range(_SHORT)]
+
+
+class _Cell(NamedTuple):
+    """One number inside a table: a scalar, the offset of what a field points to, or a union's tag."""
+
+    offset: int
+    code: str
+    name: str
+
+
+def _unpacker(table: type[Table], cells: list[_Cell]) -> struct.Struct:
+    """What reads all of a table's cells in one call. They are sorted by offset."""
+    codes = "<4x"
+    end = 4
+    for offset, code, _ in cells:
+        if offset < end:
+            raise CircleError(f"damaged: two fields of a {table.__name__} overlap")
+        codes += f"{offset - end}x{code}"
+        end = offset + struct.calcsize(code)
+    return struct.Struct(codes)
 
 
 class _Layout(NamedTuple):
@@ -49,7 +69,9 @@ class Reader:
 
     def __init__(self, file: MappedFile, dialect: Dialect) -> None:
         self.unknown: dict[str, None] = {}
-        self._file, self._data, self._size = file, file.data, len(file.data)
+        self._file = file
+        self._data = file.data
+        self._size = len(file.data)
         self._dialect = dialect
         self._layouts: dict[tuple[type[Table], int], _Layout] = {}
         self._budget = limits.READ_FACTOR * self._size + limits.READ_ALLOWANCE
@@ -87,7 +109,7 @@ class Reader:
             raise self._out_of_range()
         self._budget -= size
         if self._budget < 0:
-            raise CircleError("damaged: its offsets point at the same data over and over")
+            raise CircleError(_OVER_BUDGET)
 
     def _table(self, table: type[T], position: int) -> T:
         vtable = position - _signed_offset_at(self._data, position)[0]
@@ -95,7 +117,7 @@ class Reader:
         unpack, size, names, decoders, tags, seen = layout
         self._budget -= size
         if self._budget < 0:
-            self._claim(position, 0)
+            raise CircleError(_OVER_BUDGET)
         inline = unpack(self._data, position)
         if seen is not None and inline in seen:
             return seen[inline]  # type: ignore[no-any-return]
@@ -121,31 +143,30 @@ class Reader:
 
     def _layout(self, table: type[Table], vtable: int) -> _Layout:
         slots = self._slots(vtable)
-        present, decoders, tags = [], [], []
+        cells = []
+        decoders = []
+        tags = []
         is_plain = True
         for field in self._dialect.fields_of(table):
             if field.kind is Kind.UNION and field.slot - 1 in slots:
-                present.append((slots.pop(field.slot - 1), "B", field.tag_name))
+                cells.append(_Cell(slots.pop(field.slot - 1), "B", field.tag_name))
                 if field.slot in slots:  # Otherwise the tag is all there is, and it stays.
                     tags.append(field.tag_name)
-            if offset := slots.pop(field.slot, 0):
-                present.append((offset, field.code if field.kind is Kind.SCALAR else "I", field.name))
-                is_plain &= field.kind is Kind.SCALAR and field.code != "f"
-                if decoder := self._decoder(table, field):
-                    decoders.append((field.name, offset, decoder))
+            offset = slots.pop(field.slot, None)
+            if offset is None:
+                continue
+            cells.append(_Cell(offset, field.inline_code, field.name))
+            # Floats are left out, since 0.0 and -0.0 would count as one.
+            is_plain &= field.kind is Kind.SCALAR and field.code != "f"
+            if decoder := self._decoder(table, field):
+                decoders.append((field.name, offset, decoder))
         if slots:
             self.unknown[f"field {min(slots)} of {table.__name__}"] = None
-        present.sort()
-        codes, end = "<4x", 4
-        for offset, code, _ in present:
-            if offset < end:
-                raise CircleError(f"damaged: two fields of a {table.__name__} overlap")
-            codes += f"{offset - end}x{code}"
-            end = offset + struct.calcsize(code)
-        names = tuple([name for _, _, name in present])
-        layout = _Layout(
-            struct.Struct(codes).unpack_from, end, names, tuple(decoders), tuple(tags), {} if is_plain else None
-        )
+        cells.sort()
+        unpacker = _unpacker(table, cells)
+        names = tuple([cell.name for cell in cells])
+        seen: dict[tuple[Any, ...], Any] | None = {} if is_plain else None
+        layout = _Layout(unpacker.unpack_from, unpacker.size, names, tuple(decoders), tuple(tags), seen)
         self._layouts[table, vtable] = layout
         return layout
 
@@ -183,7 +204,9 @@ class Reader:
 
     def _vector_decoder(self, code: str) -> Decoder:
         """`_vector`, with a shortcut for the short ones that make up most of a file."""
-        data, size, short = self._data, struct.calcsize(code), _short_vectors(code)
+        data = self._data
+        size = struct.calcsize(code)
+        short = _short_vectors(code)
 
         def decode(jump: int, at: int, _: object) -> tuple[Any, ...]:
             length: int = _offset_at(data, at + jump)[0]

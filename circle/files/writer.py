@@ -26,46 +26,71 @@ class Placed(int):
     """The position of a vector that the caller writes itself."""
 
 
+class _Cell(NamedTuple):
+    """One number inside a table: a scalar, the offset of what a field points to, or a union's tag."""
+
+    code: str
+    slot: int
+    field: Field
+
+
+class _Pointer(NamedTuple):
+    cell: int
+    offset_in_table: int
+    field: Field
+    write: _Write
+
+
 class _Layout(NamedTuple):
     """How to write every table of one type with the same fields present."""
 
     packer: struct.Struct
     align: int
     vtable: bytes
+    # For each cell, the field that gives its value.
     names: tuple[str, ...]
-    # The fields that point elsewhere: index among `names`, offset in the table, field, and its writer.
-    pointers: tuple[tuple[int, int, Field, _Write], ...]
-    tags: tuple[tuple[int, Field], ...]
-    # The indices of the types, where the format has numbers of its own for some.
-    types: tuple[int, ...]
+    pointers: tuple[_Pointer, ...]
+    tag_cells: tuple[tuple[int, Field], ...]
+    # The cells that hold a TensorType, if the format has numbers of its own for some.
+    type_cells: tuple[int, ...]
+
+
+def _cells(fields: Sequence[Field], present: tuple[str, ...]) -> list[_Cell]:
+    """The widest come first, so that none needs padding."""
+    cells = []
+    for field in fields:
+        tag_slot = field.slot - 1
+        if field.name in present:
+            cells.append(_Cell(field.inline_code, field.slot, field))
+            if field.kind is Kind.UNION:
+                cells.append(_Cell("B", tag_slot, field))
+        elif field.kind is Kind.UNION and field.tag_name in present:
+            cells.append(_Cell("B", tag_slot, Field(tag_slot, field.tag_name, Kind.SCALAR)))
+    return sorted(cells, key=lambda cell: -struct.calcsize(cell.code))
 
 
 def _layout(dialect: Dialect, table: type[Table], present: tuple[str, ...]) -> _Layout:
-    entries = []
-    for field in dialect.fields_of(table):
-        if field.name in present:
-            entries.append((field.code if field.kind is Kind.SCALAR else "I", field.slot, field))
-            if field.kind is Kind.UNION:
-                entries.append(("B", field.slot - 1, field))
-        elif field.kind is Kind.UNION and field.tag_name in present:
-            entries.append(("B", field.slot - 1, Field(field.slot - 1, field.tag_name, Kind.SCALAR)))
-    entries.sort(key=lambda entry: -struct.calcsize(entry[0]))
-    align = max([4, *(struct.calcsize(code) for code, _, _ in entries)])
+    cells = _cells(dialect.fields_of(table), present)
+    align = max([4, *(struct.calcsize(cell.code) for cell in cells)])
+    # A table opens with the distance to its vtable, which gives the offset of each slot.
     codes = f"<i{align - 4}x"
-    offsets = [0] * max([0, *(slot + 1 for _, slot, _ in entries)])
-    pointers, tags = [], []
-    for index, (code, slot, field) in enumerate(entries):
+    offsets = [0] * max((cell.slot + 1 for cell in cells), default=0)
+    pointers = []
+    tag_cells = []
+    type_cells = []
+    for index, (code, slot, field) in enumerate(cells):
         offsets[slot] = struct.calcsize(codes)
         codes += code
         if slot != field.slot:
-            tags.append((index, field))
+            tag_cells.append((index, field))
         elif field.kind is not Kind.SCALAR:
-            pointers.append((index, offsets[slot], field, _WRITERS[field.kind]))
+            pointers.append(_Pointer(index, offsets[slot], field, _WRITERS[field.kind]))
+        elif field.enum is TensorType and dialect.type_numbers:
+            type_cells.append(index)
     packer = struct.Struct(codes)
     vtable = struct.pack(f"<{len(offsets) + 2}H", 4 + 2 * len(offsets), packer.size, *offsets)
-    names = tuple([field.name for _, _, field in entries])
-    types = [index for index, (_, _, field) in enumerate(entries) if field.enum is TensorType and dialect.type_numbers]
-    return _Layout(packer, align, vtable, names, tuple(pointers), tuple(tags), tuple(types))
+    names = tuple([cell.field.name for cell in cells])
+    return _Layout(packer, align, vtable, names, tuple(pointers), tuple(tag_cells), tuple(type_cells))
 
 
 class Writer:
@@ -115,10 +140,11 @@ class Writer:
         return self._table(table)
 
     def _tables(self, field: Field, tables: Sequence[Table]) -> int:
-        positions = [self._table(table) for table in reversed(tables)][::-1]
+        positions = [self._table(table) for table in reversed(tables)]
+        positions.reverse()
         self._pad(0, 4)
         first = self._size + 4 * len(positions)
-        return self._vector(field, [first - 4 * i - at for i, at in enumerate(positions)])
+        return self._vector(field, [first - 4 * index - position for index, position in enumerate(positions)])
 
     def _tag(self, field: Field, member: Table) -> int:
         if isinstance(member, UnknownTable):
@@ -132,12 +158,14 @@ class Writer:
     def _table(self, table: Table) -> int:
         given = table.__dict__
         key = type(table), tuple([name for name in given if given[name] is not None])
-        layout = self._layouts.get(key) or self._layouts.setdefault(key, _layout(self._dialect, *key))
-        packer, align, vtable, names, pointers, tags, types = layout
+        layout = self._layouts.get(key)
+        if layout is None:
+            layout = self._layouts[key] = _layout(self._dialect, *key)
+        packer, align, vtable, names, pointers, tag_cells, type_cells = layout
         values = [given[name] for name in names]
-        for index in types:
+        for index in type_cells:
             values[index] = self._dialect.type_numbers.get(values[index], values[index])
-        for index, field in tags:
+        for index, field in tag_cells:
             values[index] = self._tag(field, values[index])
         for index, _, field, write in pointers:
             values[index] = write(self, field, values[index])
@@ -145,7 +173,8 @@ class Writer:
             self._pad(0, 2)
             self._vtables[vtable] = self._put(vtable)
         padding = -(self._size + packer.size) % align
-        position = self._size = self._size + padding + packer.size
+        self._size += padding + packer.size
+        position = self._size
         for index, offset, _, _ in pointers:
             values[index] = position - offset - values[index]
         self._chunks.append(packer.pack(self._vtables[vtable] - position, *values) + _PADDINGS[padding])

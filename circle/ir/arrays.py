@@ -118,7 +118,9 @@ def _decode_strings(data: bytes, count: int) -> Array:
     """A count, the offset of each string and of the end, then the bytes."""
     header = np.frombuffer(data, "<i4", min(count + 2, len(data) // 4)).tolist()
     offsets = header[1:]
-    if count and (len(header) != count + 2 or header[0] != count or sorted([0, *offsets, len(data)])[1:-1] != offsets):
+    has_header = len(header) == count + 2 and header[0] == count
+    ascends = all(start <= end for start, end in itertools.pairwise([0, *offsets, len(data)]))
+    if count and not (has_header and ascends):
         raise CircleError(f"its bytes do not hold {count} strings")
     return np.array([data[start:end] for start, end in itertools.pairwise(offsets)], object)
 
@@ -126,7 +128,7 @@ def _decode_strings(data: bytes, count: int) -> Array:
 def encode(values: Array, dtype: TensorType) -> Buffer:
     """A buffer with a copy of `values`, which already have the NumPy type of `dtype`."""
     if dtype is TensorType.STRING:
-        strings = [name_bytes(s) if isinstance(s, str) else bytes(s) for s in values.flat]
+        strings = [name_bytes(text) if isinstance(text, str) else bytes(text) for text in values.flat]
         offsets = itertools.accumulate(map(len, strings), initial=4 * (len(strings) + 2))
         return Buffer(np.array([len(strings), *offsets], "<i4").tobytes() + b"".join(strings))
     if dtype in dtypes.PACKED_BITS:
@@ -136,12 +138,14 @@ def encode(values: Array, dtype: TensorType) -> Buffer:
 
 def convert(values: ArrayLike, dtype: TensorType) -> Array:
     """`values` in the NumPy type of `dtype`. An integer that would change is an error."""
-    given, wanted = np.asarray(values), numpy_dtype(dtype)
+    given = np.asarray(values)
     if dtype in dtypes.INTEGERS and given.size:
         low, high = integer_range(dtype)
-        if not (low <= given.min().item() and given.max().item() <= high and (given == given // 1).all()):
+        is_in_range = low <= given.min().item() and given.max().item() <= high
+        is_whole = is_in_range and (given.dtype.kind in "biu" or (given == given // 1).all())
+        if not is_whole:
             raise CircleError(f"{dtype.name} holds whole numbers from {low} to {high} only")
-    return given.astype(wanted, copy=False)
+    return given.astype(numpy_dtype(dtype), copy=False)
 
 
 def encode_as(values: ArrayLike, dtype: TensorType, shape: tuple[int, ...]) -> Buffer:

@@ -17,14 +17,17 @@ class GraphCopy:
 
     def tensor(self, original: Tensor) -> Tensor:
         if original not in self.tensors:
-            copy = self.tensors[original] = original.copy(block_parameters=())
-            self.graph.add_tensor(copy)
-            copy.block_parameters = tuple(t and self.tensor(t) for t in original.block_parameters)
+            copy = self.graph.add_tensor(original.copy(block_parameters=()))
+            self.tensors[original] = copy
+            copy.block_parameters = self.optional_tensors(original.block_parameters)
         return self.tensors[original]
+
+    def optional_tensors(self, originals: Iterable[Tensor | None]) -> tuple[Tensor | None, ...]:
+        return tuple([None if original is None else self.tensor(original) for original in originals])
 
     def operator(self, original: Operator) -> Operator:
         copy = original.copy(
-            inputs=tuple([tensor and self.tensor(tensor) for tensor in original.inputs]),
+            inputs=self.optional_tensors(original.inputs),
             outputs=tuple(map(self.tensor, original.outputs)),
             intermediates=tuple(map(self.tensor, original.intermediates)),
         )
@@ -37,10 +40,10 @@ class GraphCopy:
 def copy_graph(source: Graph) -> GraphCopy:
     copy = GraphCopy(source)
     copy.graph.debug_metadata_index = source.debug_metadata_index
+    # All tensors first, and their links after, so that they keep their order.
     copy.tensors = {tensor: copy.graph.add_tensor(tensor.copy(block_parameters=())) for tensor in source.tensors}
     for original in source.tensors:
-        parameters = tuple(t and copy.tensor(t) for t in original.block_parameters)
-        copy.tensors[original].block_parameters = parameters
+        copy.tensors[original].block_parameters = copy.optional_tensors(original.block_parameters)
     for operator in source.operators:
         copy.operator(operator)
     copy.set_interface(source.inputs, source.outputs)

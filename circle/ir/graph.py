@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -93,7 +93,7 @@ class Tensor:
 
         if self.producer or self.is_input or None in self.shape:
             raise CircleError(f"tensor '{self.name}' is not a constant")
-        shape = tuple([size or 0 for size in self.shape])
+        shape = tuple([size for size in self.shape if size is not None])
         with about(f"tensor '{self.name}'"):
             if callable(values):
                 self.buffer = arrays.promise(values, self.dtype, shape)
@@ -198,7 +198,8 @@ class Graph:
     def set_interface(self, inputs: Iterable[Tensor], outputs: Iterable[Tensor]) -> None:
         for tensor in self._inputs + self._outputs:
             tensor.is_input = tensor.is_output = False
-        self._inputs, self._outputs = tuple(inputs), tuple(outputs)
+        self._inputs = tuple(inputs)
+        self._outputs = tuple(outputs)
         for tensor in self._inputs:
             self.add_tensor(tensor).is_input = True
         for tensor in self._outputs:
@@ -235,16 +236,21 @@ class Graph:
 
     def rewire(self, operator: Operator, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor]) -> None:
         self._disconnect(operator)
-        operator.inputs, operator.outputs = tuple(inputs), tuple(outputs)
+        operator.inputs = tuple(inputs)
+        operator.outputs = tuple(outputs)
         self._connect(operator)
 
     def _connect(self, operator: Operator) -> None:
-        known = self._tensors
         for tensor in operator.inputs:
-            if tensor:
-                (tensor if tensor in known else self.add_tensor(tensor)).consumers[operator] = None
+            if tensor is None:
+                continue
+            if tensor not in self._tensors:
+                self.add_tensor(tensor)
+            tensor.consumers[operator] = None
         for output in operator.outputs:
-            (output if output in known else self.add_tensor(output)).producer = operator
+            if output not in self._tensors:
+                self.add_tensor(output)
+            output.producer = operator
         for intermediate in operator.intermediates:
             self.add_tensor(intermediate)
 
@@ -260,24 +266,21 @@ class Graph:
         """The operators in their own order, but with each one after those that it reads."""
         order: dict[Operator, None] = {}
         for root in self._operators:
-            for tensor in root.inputs:
-                if tensor and tensor.producer and tensor.producer not in order:
-                    break
-            else:
-                order[root] = None  # The usual case: it is in order already.
+            if _is_ready(root, order):  # The usual case: it is in order already.
+                order[root] = None
                 continue
-            path = {root: None}
+            # Depth first, with a path of its own: real graphs are deeper than Python's stack.
+            path = {root: _sources(root)}
             while path:
                 operator = next(reversed(path))
-                for tensor in operator.inputs:
-                    source = tensor.producer if tensor and not tensor.is_variable else None
-                    if source and source not in order:
-                        if source in path:
-                            raise CircleError(f"the graph has a cycle through tensor '{source.name}'")
-                        path[source] = None
-                        break
+                source = next((source for source in path[operator] if source not in order), None)
+                if source is None:
+                    path.popitem()
+                    order[operator] = None
+                elif source in path:
+                    raise CircleError(f"the graph has a cycle through tensor '{source.name}'")
                 else:
-                    order[path.popitem()[0]] = None
+                    path[source] = _sources(source)
         return list(order)
 
     def sort(self) -> None:
@@ -287,13 +290,28 @@ class Graph:
         return f"Graph({self.name!r}, {len(self._operators)} operators)"
 
 
+def _is_ready(operator: Operator, done: dict[Operator, None]) -> bool:
+    for tensor in operator.inputs:  # noqa: SIM110  A generator would double the time of every sort.
+        if tensor and tensor.producer and tensor.producer not in done:
+            return False
+    return True
+
+
+def _sources(operator: Operator) -> Iterator[Operator]:
+    """The operators that must run first. A variable's writer need not: it may write for the next run."""
+    for tensor in operator.inputs:
+        if tensor and tensor.producer and not tensor.is_variable:
+            yield tensor.producer
+
+
 def signature_of(shape: Shape) -> list[int]:
     """A shape as files write it, with -1 for an unknown dimension."""
     return [-1 if size is None else size for size in shape]
 
 
 def shape_from_stored(stored: StoredShape, is_constant: bool = False) -> Shape:
-    shape, signature = stored[0] or (), stored[1]
+    shape = stored[0] or ()
+    signature = stored[1]
     if signature and not is_constant and len(shape) in (0, len(signature)):
         pairs = zip(shape or signature, signature, strict=True)
         return tuple([size if size >= 0 and mark >= 0 else None for size, mark in pairs])
@@ -304,7 +322,8 @@ def shape_from_stored(stored: StoredShape, is_constant: bool = False) -> Shape:
 
 def stored_shape_of(tensor: Tensor) -> StoredShape:
     """The `shape` and `shape_signature` fields for a tensor."""
-    stored, shape = tensor.stored_shape, tensor.shape
+    stored = tensor.stored_shape
+    shape = tensor.shape
     has_data = tensor.buffer is not None and None not in shape and (bool(tensor.buffer) or 0 in shape)
     if stored and shape_from_stored(stored, has_data) == shape:
         return stored

@@ -15,6 +15,7 @@ _KEYED_BY_POSITION = (
 def drop_positional_metadata(model: Model) -> list[str]:
     """Remove such entries, and return a notice for each."""
     stale = [entry for entry in model.metadata if entry.name in _KEYED_BY_POSITION]
-    model.metadata = [entry for entry in model.metadata if entry not in stale]
-    model.metadata_buffers = [b for b in model.metadata_buffers if all(b is not entry.buffer for entry in stale)]
+    model.metadata = [entry for entry in model.metadata if entry.name not in _KEYED_BY_POSITION]
+    stale_buffers = {entry.buffer for entry in stale}
+    model.metadata_buffers = [buffer for buffer in model.metadata_buffers if buffer not in stale_buffers]
     return [f"dropped the metadata '{entry.name}': it refers to positions that have changed" for entry in stale]

@@ -95,7 +95,10 @@ class Model:
 
     def callers_first(self) -> list[int]:
         """The subgraphs' indices, each before those that it calls."""
-        callees = {i: {j for op in g.operators for j in op.subgraphs} for i, g in enumerate(self.graphs)}
+        callees = {
+            index: {callee for op in graph.operators for callee in op.subgraphs}
+            for index, graph in enumerate(self.graphs)
+        }
         return list(graphlib.TopologicalSorter(callees).static_order())[::-1]
 
     def called_by(self, operators: Iterable[Operator]) -> list[int]:

@@ -23,6 +23,7 @@ _SHARED_TABLES: dict[type[Table], str] = {
     schema.RandomOptions: "RANDOM_STANDARD_NORMAL RANDOM_UNIFORM MULTINOMIAL",
 }
 
+_OPTION_TABLES = (*schema.BuiltinOptions.values(), *schema.BuiltinOptions2.values())
 _SUBGRAPH_FIELD_ENDINGS = ("subgraph", "subgraph_index", "subgraph_indices", "called_computations")
 
 
@@ -50,7 +51,7 @@ def parse_opcode(name: str | int) -> Opcode:
 @functools.cache
 def option_tables() -> dict[Opcode, type[Table]]:
     tables = {}
-    for table in (*schema.BuiltinOptions.values(), *schema.BuiltinOptions2.values()):
+    for table in _OPTION_TABLES:
         opcode = find_opcode(table.__name__.removesuffix("Options"))
         if opcode is not None:
             tables[opcode] = table
@@ -59,11 +60,13 @@ def option_tables() -> dict[Opcode, type[Table]]:
     return tables
 
 
+def _subgraph_fields(table: type[Table]) -> list[str]:
+    return [field.name for field in table.FIELDS if field.name.endswith(_SUBGRAPH_FIELD_ENDINGS)]
+
+
 # The option tables that call subgraphs, and their fields that do.
 SUBGRAPH_FIELDS: dict[type, list[str]] = {
-    table: names
-    for table in (*schema.BuiltinOptions.values(), *schema.BuiltinOptions2.values())
-    if (names := [field.name for field in table.FIELDS if field.name.endswith(_SUBGRAPH_FIELD_ENDINGS)])
+    table: names for table in _OPTION_TABLES if (names := _subgraph_fields(table))
 }
 
 
@@ -72,7 +75,10 @@ def subgraph_indices(options: Table | None) -> list[int]:
     indices: list[int] = []
     for name in SUBGRAPH_FIELDS.get(type(options), ()):
         value = getattr(options, name)
-        indices += [value] if isinstance(value, int) else value or ()
+        if isinstance(value, int):
+            indices.append(value)
+        elif value is not None:
+            indices += value
     return indices
 
 

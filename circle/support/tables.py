@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import re
 import struct
 from collections.abc import Callable, Mapping
 from enum import Enum, IntEnum, auto
@@ -29,7 +30,8 @@ class OpenEnum(IntEnum):
         if not isinstance(value, int):
             return None
         member = int.__new__(cls, value)
-        member._name_, member._value_ = f"UNKNOWN_{value}", value
+        member._name_ = f"UNKNOWN_{value}"
+        member._value_ = value
         return member
 
     @property
@@ -44,8 +46,8 @@ class OpenEnum(IntEnum):
         for name, member in cls.__members__.items():
             if name.upper() == value.upper():
                 return member
-        if value.startswith("UNKNOWN_") and value[8:20].removeprefix("-").isdecimal():
-            return cls(int(value[8:20]))
+        if unknown := re.fullmatch(r"UNKNOWN_(-?[0-9]{1,12})", value):
+            return cls(int(unknown[1]))
         raise CircleError(f"unknown {cls.__name__} '{value}'{suggestion(value, cls.__members__)}")
 
 
@@ -74,6 +76,11 @@ class Field(NamedTuple):
     @property
     def tag_name(self) -> str:
         return f"{self.name}_type"
+
+    @property
+    def inline_code(self) -> str:
+        """For `struct`: what the table itself holds, which is an offset for all but a scalar."""
+        return self.code if self.kind is Kind.SCALAR else "I"
 
 
 # Real dataclasses would add tens of milliseconds to the start of every command.
@@ -113,7 +120,10 @@ class Table:
         raise AttributeError(f"{type(self).__name__} is immutable; use replace({name}=...)")
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, type(self)) and (self.__dict__ == other.__dict__ or self._values() == other._values())
+        if not isinstance(other, type(self)):
+            return False
+        # A field that is given at its default equals one that is left out.
+        return self.__dict__ == other.__dict__ or self._values() == other._values()
 
     def __hash__(self) -> int:
         return hash(self._values())
@@ -128,6 +138,9 @@ class UnknownTable(Table):
 
     union: str = ""
     tag: int = 0
+
+    def _values(self) -> tuple[Any, ...]:
+        return self.union, self.tag
 
 
 def _checked(field: Field, value: Any) -> Any:
