@@ -25,7 +25,6 @@ def open_in_litert(path, kernels="BUILTIN_REF", **options):
 
 
 def litert_outputs(peer, entry, inputs):
-    """One more run of an entry point. State stays as the last run left it."""
     if entry.key is None or not entry.signature.outputs:
         return invoke(peer, inputs)
     given = dict(zip(entry.graph.inputs, inputs, strict=True))
@@ -85,6 +84,25 @@ def test_matches_litert(path):
     assert errors(model) == []
     for results in both_results(model, open_in_litert(path)):
         assert agree(*results)
+
+
+@each_shared("tflite-corpus/esphome*/*.tflite")
+def test_streaming_models_keep_litert_s_state(path):
+    """Noise is no wake word, so their outputs say little. What they read from their variables says more."""
+    model = circle.load(path)
+    ours = circle.Interpreter(model)
+    peer = open_in_litert(path, experimental_preserve_all_tensors=True)
+    steps = []
+    for seed in range(4):
+        inputs = circle.seeded_inputs(model, seed)
+        steps.clear()
+        ours.run(inputs, on_step=steps.append)
+        invoke(peer, inputs)
+    reads = {step.operator.outputs[0]: step.outputs[0] for step in steps if step.operator.kind == "READ_VARIABLE"}
+    assert any(len(np.unique(value)) > 10 for value in reads.values())
+    for tensor, value in reads.items():
+        expected = peer.get_tensor(model.graph.tensors.index(tensor))
+        assert np.abs(value.astype(int) - expected).max() <= 2  # Steps add up over the int8 layers before it.
 
 
 @each_with(known.ROUNDS_THE_INPUT)
