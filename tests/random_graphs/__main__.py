@@ -5,6 +5,7 @@ import click
 from random_graphs import judging
 from random_graphs.campaign import Court, judge_all
 from random_graphs.cases import generate
+from random_graphs.treatments import judged_passes, treatment_of
 
 
 def _described(tensor):
@@ -29,6 +30,7 @@ def show(seed):
         for op in graph.operators:
             print(f"    {_listed(op.outputs)} = {op.kind}({_listed(op.inputs)}) {op.options or ''}")
     print(f"# generate({seed}, {left_out}): {', '.join(case.steps)}")
+    print(f"# {treatment_of(seed)}")
     print(f"# {verdict.outcome}: {verdict.detail}")
 
 
@@ -43,7 +45,7 @@ def main(first, end, shown, refusals):
         show(shown)
         return
     tally = judge_all(range(first, end))
-    for flag in judging.judged_passes():
+    for flag in judged_passes():
         print(f"{tally.fired[flag]:7}  changed by {flag}")
     for seed, verdict in tally.others.items():
         if refusals or verdict.outcome == judging.FAULT:

@@ -10,6 +10,7 @@ from pathlib import Path
 from random_graphs import judging
 from random_graphs.cases import generate
 from random_graphs.judging import Verdict
+from random_graphs.treatments import judged_passes
 
 # Saving waits for the disk, unless the folder is in memory.
 _IN_MEMORY = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
@@ -92,10 +93,10 @@ class Tally:
         return [f"seed {seed}: {each.detail}" for seed, each in self.others.items() if each.outcome == judging.FAULT]
 
     def idle_passes(self):
-        return [flag for flag in judging.judged_passes() if not self.fired[flag]]
+        return [flag for flag in judged_passes() if not self.fired[flag]]
 
 
-def judge_all(seeds, judge=judging.judge):
+def judge_all(seeds, judge=judging.judge, is_enough=lambda tally: False):
     tally = Tally()
     with Court(judge) as court:
         for seed in seeds:
@@ -104,4 +105,6 @@ def judge_all(seeds, judge=judging.judge):
             tally.fired.update(verdict.changes.keys())
             if verdict.outcome != judging.JUDGED:
                 tally.others[seed] = verdict
+            if is_enough(tally):
+                break
     return tally

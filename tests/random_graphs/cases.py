@@ -35,6 +35,8 @@ def _finish(sketch):
     if not sketch.pool and not sketch.outputs:
         sketch.pool.append(sketch.op("NEG", sketch.input((2,))))
     chosen = [value for value in sketch.pool if chance.random() < (0.1 if value.tensor.consumers else 0.9)]
+    if sketch.values and chance.random() < 0.05:
+        chosen += [value for value in sketch.values if value.tensor.is_input][:1]
     sketch.outputs = list(dict.fromkeys([*sketch.outputs, *chosen, *sketch.pool[-1:]]))
     sketch.build.finish([value.tensor for value in sketch.outputs])
 

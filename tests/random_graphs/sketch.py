@@ -53,6 +53,8 @@ class Draft:
     feeds: dict[circle.Tensor, list[np.ndarray]] = field(default_factory=dict)
     buffers: dict[bytes, object] = field(default_factory=dict)
     weights: dict[tuple, np.ndarray] = field(default_factory=dict)
+    # For each shape, the subgraph that initializes the latest variable of it.
+    variables: dict[tuple, int] = field(default_factory=dict)
     has_state: bool = False
 
 
@@ -230,7 +232,8 @@ class Sketch:
         )
 
     def _declare(self, shape, dtype, unranked):
-        tensor = self.build.input(f"x{len(self.build.graph.inputs)}", () if unranked else known_or(None, shape), dtype)
+        name = f"x{self.index}_{len(self.build.graph.inputs)}"
+        tensor = self.build.input(name, () if unranked else known_or(None, shape), dtype)
         tensor.has_rank = not unranked
         if unranked:
             tensor.stored_shape = (None, None)

@@ -12,10 +12,16 @@ def _handle(sketch, name):
     return sketch.op("VAR_HANDLE", shape=(), dtype="RESOURCE", container="", shared_name=name)
 
 
-def _initialize(sketch, name, shape):
-    start = Sketch(sketch.draft, parameters=[])
-    start.effect("ASSIGN_VARIABLE", _handle(start, name), start.constant(start.numbers(shape)))
-    sketch.effect("CALL_ONCE", options=schema.CallOnceOptions(init_subgraph_index=start.index))
+def _variable(sketch, shape):
+    """The name of a variable that is ready for use. It may be one that another signature uses too."""
+    draft = sketch.draft
+    if shape not in draft.variables or sketch.maybe(0.3):
+        start = Sketch(draft, parameters=[])
+        draft.variables[shape] = start.index
+        start.effect("ASSIGN_VARIABLE", _handle(start, f"variable{start.index}"), start.constant(start.numbers(shape)))
+    index = draft.variables[shape]
+    sketch.effect("CALL_ONCE", options=schema.CallOnceOptions(init_subgraph_index=index))
+    return f"variable{index}"
 
 
 @step(weight=1.5)
@@ -25,8 +31,7 @@ def resource_variable(sketch):
         raise UnsuitableError
     x = sketch.pick(lambda shape: is_known(*shape))
     sketch.draft.has_state = True
-    name = f"variable{len(sketch.draft.graphs)}"
-    _initialize(sketch, name, x.shape)
+    name = _variable(sketch, x.shape)
     handle = _handle(sketch, name)
     before = sketch.op("READ_VARIABLE", handle, shape=x.shape, dtype=x.dtype)
     if sketch.maybe():

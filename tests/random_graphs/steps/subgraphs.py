@@ -29,7 +29,9 @@ def _finish(inner, *results):
 def _branch(sketch, x):
     inner = _subgraph(sketch, [x], sketch.choose(1, 2))
     result = _latest_like(inner, x)
-    return _finish(inner, inner.op("NEG", result) if result.tensor.is_input else result)
+    if result.tensor.is_input and sketch.maybe(0.8):
+        result = inner.op("NEG", result)
+    return _finish(inner, result)
 
 
 @step(weight=1.5)
@@ -40,7 +42,9 @@ def if_else(sketch):
     else:
         condition = sketch.constant([sketch.maybe()])
     branches = {"then_subgraph_index": _branch(sketch, x), "else_subgraph_index": _branch(sketch, x)}
-    return sketch.op("IF", condition, x, shape=x.shape, dtype=x.dtype, **branches)
+    for _ in range(sketch.choose(1, 1, 2)):
+        x = sketch.op("IF", condition, x, shape=x.shape, dtype=x.dtype, **branches)
+    return x
 
 
 @step(weight=1.5)
@@ -55,11 +59,20 @@ def while_loop(sketch):
     return sketch.multi_op("WHILE", start, x, shapes=[(), x.shape], dtypes=["INT32", x.dtype], **indices)
 
 
+def _needs_values(tensor):
+    """Whether it takes a run to know the tensor: neither constants nor shapes give it."""
+    op = tensor.producer
+    if op is None:
+        return tensor.is_input
+    return op.kind not in ("SHAPE", "RANK") and any(_needs_values(operand) for operand in op.inputs if operand)
+
+
 @step(weight=1.5)
 def composite(sketch):
     x = sketch.pick()
     inner = _subgraph(sketch, [x], sketch.choose(1, 2))
-    computed = [value for value in inner.pool if value.tensor.producer]
+    # LiteRT gives garbage for a composite's result that it could work out ahead of the run.
+    computed = [value for value in inner.pool if value.tensor.producer and _needs_values(value.tensor)]
     result = computed[-1] if computed else inner.op("NEG", inner.parameters[0])
     index = _finish(inner, result)
     y = sketch.op("STABLEHLO_COMPOSITE", x, shape=result.shape, dtype=result.dtype, decomposition_subgraph_index=index)

@@ -1,0 +1,50 @@
+"""The ways in which a case is optimized."""
+
+import random
+from typing import NamedTuple
+
+import circle
+from circle.passes import OPPOSITES, PASSES
+
+# Passes that change values or the interface on purpose, and so have tests of their own.
+UNJUDGED_PASSES = set()
+
+
+def judged_passes():
+    return [flag for flag in PASSES if flag not in UNJUDGED_PASSES]
+
+
+class Treatment(NamedTuple):
+    flags: list[str]
+    target: str | None
+    # Whether the unknown dimensions take their sizes in the first session.
+    pins_shapes: bool
+    # Whether it then goes through a TFLite file, for which circle's own operators are decomposed.
+    converts: bool
+
+    def apply(self, model, case):
+        """Optimize the model in place, and return the report."""
+        shapes = {}
+        for call in case.sessions[0] if self.pins_shapes else ():
+            fed = zip(model.entry_point(call.signature).graph.inputs, call.inputs, strict=True)
+            shapes |= {tensor.name: array.shape for tensor, array in fed if None in tensor.shape}
+        return circle.optimize(model, self.flags, target=self.target, input_shapes=shapes)
+
+
+def _some_passes(chance):
+    share = chance.choice([0.15, 0.4, 0.7])
+    flags = [flag for flag in judged_passes() if chance.random() < share]
+    # A decomposition wins over its fusion, since it gets no other chance.
+    undone = {OPPOSITES.get(flag) for flag in flags}
+    return [flag for flag in flags if flag not in undone]
+
+
+def treatment_of(seed):
+    """O1 for an odd seed, and a random set of passes for an even one."""
+    chance = random.Random(f"treatment {seed}")
+    return Treatment(
+        flags=["O1"] if seed % 2 else _some_passes(chance),
+        target=chance.choice([None, None, None, None, "onert", "litert"]),
+        pins_shapes=chance.random() < 0.1,
+        converts=chance.random() < 0.1,
+    )
