@@ -1,0 +1,100 @@
+"""Measuring the inputs of each weight's layers on samples."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import ExitStack, closing
+
+from circle.ir import Model, Operator
+from circle.ir.arrays import Array
+from circle.quantization.layers import Layer, Weight
+from circle.quantization.moments import Moments, measured_layers, rows_identity, rows_of
+from circle.quantization.walk import Series, Walk
+from circle.runtime.samples import Source, read_samples, sort_by_entry
+
+# For the moments of one stretch of layers.
+_MOMENT_BYTES = 160 << 20
+
+Advance = Callable[[int, int], object]
+
+
+def series_of(model: Model, source: Source) -> list[Series]:
+    """The samples of `source`, with each entry point that they fit."""
+    entries = model.entry_points()
+    fitting = sort_by_entry(read_samples(source, entries), entries)
+    return [Series(entry, samples) for entry, samples in zip(entries, fitting, strict=True) if samples]
+
+
+class _Group:
+    """Weights whose layers multiply the same rows, and so have the same moments."""
+
+    def __init__(self, weight: Weight) -> None:
+        self.weights = [weight]
+        self.layers: list[Layer] = list({rows_identity(layer): layer for layer in measured_layers(weight)}.values())
+        self.moments: Moments | None = Moments(weight.columns)
+
+    def observe(self, layer: Layer, data: Array) -> None:
+        if self.moments:
+            for rows in rows_of(layer, data, self.moments.columns):
+                self.moments.add(rows)
+
+
+def measure(
+    model: Model, weights: Sequence[Weight], all_series: Sequence[Series], advance: Advance
+) -> Iterator[tuple[list[Weight], Moments]]:
+    """Each weight once, with the moments of its inputs in the float model. They are empty if no sample reaches it."""
+    with ExitStack() as stack:
+        walks = [stack.enter_context(closing(Walk(model, series))) for series in all_series]
+        groups = sorted(_grouped(weights), key=lambda group: max((_stop(walk, [group]) for walk in walks), default=0))
+        watched: dict[Operator, list[tuple[_Group, Layer]]] = {}
+        for group in groups:
+            for layer in group.layers:
+                watched.setdefault(layer.op, []).append((group, layer))
+
+        def watch(op: Operator, inputs: Sequence[Array | None], _outputs: Sequence[Array]) -> None:
+            for group, layer in watched.get(op, ()):
+                data = inputs[op.inputs.index(layer.data)]
+                if data is not None:
+                    group.observe(layer, data)
+
+        stretches = list(_stretches(groups))
+        total = len(stretches) * sum(len(series.samples) for series in all_series)
+        done = iter(range(1, total + 1))
+        for stretch in stretches:
+            for walk in walks:
+                walk.advance(_stop(walk, stretch), watch, lambda: advance(next(done), total))
+            for group in stretch:
+                if group.moments:
+                    yield group.weights, group.moments
+                group.moments = None
+
+
+def _grouped(weights: Sequence[Weight]) -> list[_Group]:
+    groups: dict[Hashable, _Group] = {}
+    for weight in weights:
+        key = frozenset(map(rows_identity, measured_layers(weight)))
+        if key in groups:
+            groups[key].weights.append(weight)
+        else:
+            groups[key] = _Group(weight)
+    return list(groups.values())
+
+
+def _stop(walk: Walk, groups: Sequence[_Group]) -> int:
+    """How far a walk must go to have run all of these layers."""
+    places = [walk.place_of(layer.op) for group in groups for layer in group.layers]
+    return max((place + 1 for place in places if place is not None), default=0)
+
+
+def _stretches(groups: Sequence[_Group]) -> Iterator[list[_Group]]:
+    stretch: list[_Group] = []
+    size = 0
+    for group in groups:
+        needed = Moments.size(group.weights[0].columns)
+        if stretch and size + needed > _MOMENT_BYTES:
+            yield stretch
+            stretch = []
+            size = 0
+        stretch.append(group)
+        size += needed
+    yield stretch

@@ -1,0 +1,117 @@
+"""Turning weights into the bytes of their forms, a tile at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import NamedTuple
+
+import numpy as np
+
+from circle.ir import Model
+from circle.ir.arrays import Array
+from circle.ir.buffer import Buffer, PromisedBuffer
+from circle.quantization.calibration import Advance, measure
+from circle.quantization.forms import Form, Grid, Rounded, pack
+from circle.quantization.layers import TILE_VALUES, Weight
+from circle.quantization.moments import measured_layers
+from circle.quantization.rounding import Compensator, nearest, nearest_with_search
+from circle.quantization.spool import Spool
+from circle.quantization.walk import Series
+from circle.support.text import counted
+
+# Compensation handles a column of the tile in each call to NumPy, so its tiles are tall.
+_COMPENSATED_TILE_VALUES = 1 << 22
+
+
+class Encoded(NamedTuple):
+    """A weight in a form. `scales` is empty unless the form keeps them apart from the values."""
+
+    form: Form
+    values: Buffer
+    scales: Buffer
+
+
+class Encoding(NamedTuple):
+    weights: dict[Weight, Encoded]
+    warnings: list[str]
+
+
+def encode_nearest(forms: Mapping[Weight, Form], advance: Advance) -> Encoding:
+    encoded = {}
+    with closing(_spool_for(forms)) as spool:
+        for weight, form in forms.items():
+            encoded[weight] = _encode(weight, form, spool, nearest)
+            advance(len(encoded), len(forms))
+    return Encoding(encoded, [])
+
+
+def encode_calibrated(
+    model: Model, forms: Mapping[Weight, Form], series: Sequence[Series], advance: Advance
+) -> Encoding:
+    measured = [weight for weight, form in forms.items() if form.grid and measured_layers(weight)]
+    encoded = {}
+    unreached: list[Weight] = []
+    scarce: dict[Weight, int] = {}
+    with closing(_spool_for(forms)) as spool:
+        for weights, moments in measure(model, measured, series, advance):
+            if not moments.is_usable:
+                unreached += weights
+                continue
+            if moments.different_rows < moments.columns:
+                scarce.update(dict.fromkeys(weights, moments.different_rows))
+            rounding = Compensator(moments).round
+            for weight in weights:
+                encoded[weight] = _encode(weight, forms[weight], spool, rounding, _COMPENSATED_TILE_VALUES)
+        for weight, form in forms.items():
+            if weight not in encoded:
+                encoded[weight] = _encode(weight, form, spool, nearest_with_search)
+    return Encoding({weight: encoded[weight] for weight in forms}, [*_warnings(unreached, scarce)])
+
+
+def placeholder(weight: Weight, form: Form) -> Encoded:
+    """Of the right size, for finding out how large a file would be."""
+
+    def zeros(size: int) -> Buffer:
+        return PromisedBuffer(size, lambda: [bytes(size)])
+
+    values = zeros(form.value_bytes(weight.rows, weight.columns))
+    if form.has_blocks:
+        return Encoded(form, values, zeros(form.scale_bytes(weight.rows, weight.columns)))
+    return Encoded(form, values, Buffer(np.ones(weight.rows, np.float32).tobytes()))
+
+
+def _warnings(unreached: Sequence[Weight], scarce: Mapping[Weight, int]) -> Iterator[str]:
+    if unreached:
+        yield (
+            f"{counted(len(unreached), 'weight')} not calibrated, such as '{unreached[0].name}': "
+            "no sample reaches its layers, or their inputs are all zero or not finite"
+        )
+    if scarce:
+        worst = min(scarce, key=lambda weight: scarce[weight] / weight.columns)
+        yield (
+            f"too few samples to calibrate {counted(len(scarce), 'weight')} well: '{worst.name}' has a width of "
+            f"{worst.columns} and saw {counted(scarce[worst], 'different input')}; several times its width is best"
+        )
+
+
+def _spool_for(forms: Mapping[Weight, Form]) -> Spool:
+    return Spool(sum(form.size(weight.rows, weight.columns) for weight, form in forms.items()))
+
+
+def _encode(
+    weight: Weight, form: Form, spool: Spool, rounding: Callable[[Array, Grid], Rounded], tile: int = TILE_VALUES
+) -> Encoded:
+    scales = []
+
+    def chunks() -> Iterator[bytes]:
+        for rows in weight.tiles(tile):
+            if form.grid is None:
+                yield rows.astype("<f2").tobytes()
+                continue
+            value_bytes, scale_bytes = pack(form, rounding(rows, form.grid))
+            scales.append(scale_bytes)
+            yield value_bytes
+
+    values = spool.keep(chunks())
+    return Encoded(form, values, spool.keep(scales))

@@ -1,0 +1,149 @@
+"""The forms that a weight can be stored in. Each sees the weight as a matrix with a row for each output channel."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from circle.ir import arrays, dtypes
+from circle.ir.arrays import BLOCK_LENGTH, Array
+from circle.schema import TensorType
+
+_SMALLEST_HALF = 2.0**-24
+# The largest number that float16 and bfloat16 both hold.
+_LARGEST_HALF = 65280.0
+# Nearer to its smallest number than this factor, a type has too few digits left.
+_DIGITS_LEFT = 16
+# A float32 scale and an int64 zero point.
+_BYTES_FOR_A_ROW = 12
+
+
+class Rounded(NamedTuple):
+    """Rows of whole numbers, and for each row the scales of its blocks."""
+
+    steps: Array
+    scales: Array
+
+    def real(self) -> Array:
+        blocks = self.steps.reshape(*self.scales.shape, -1)
+        values: Array = blocks * self.scales[..., None]
+        return values.reshape(self.steps.shape)
+
+
+class Grid(NamedTuple):
+    """The numbers that a block can hold: a scale times a whole number from `lowest` to `highest`."""
+
+    lowest: int
+    highest: int
+    # None: a whole row has one scale.
+    block_length: int | None
+    # Rounds scales to those that the runtime will really use.
+    storable: Callable[[Array], Array]
+    # Whether a negative scale may turn the longer side of the grid toward a block's extreme.
+    flips: bool = False
+
+    def blocks(self, rows: Array) -> Array:
+        return rows.reshape(len(rows), -1, self.block_length or rows.shape[1])
+
+
+class Form(NamedTuple):
+    name: str
+    dtype: TensorType
+    bits: int
+    # None: the type holds the numbers themselves.
+    grid: Grid | None
+    # The bounds on a weight's largest magnitude.
+    least_peak: float
+    greatest_peak: float
+
+    @property
+    def has_blocks(self) -> bool:
+        return self.grid is not None and self.grid.block_length is not None
+
+    def value_bytes(self, rows: int, columns: int) -> int:
+        return dtypes.byte_size(self.dtype, (rows, columns)) or 0
+
+    def scale_bytes(self, rows: int, columns: int) -> int:
+        """The bytes of the scales that lie apart from the values."""
+        if self.grid is None or self.dtype in dtypes.GGML_BLOCKS:
+            return 0
+        if self.has_blocks:
+            return 2 * rows * columns // BLOCK_LENGTH
+        return _BYTES_FOR_A_ROW * rows
+
+    def size(self, rows: int, columns: int) -> int:
+        return self.value_bytes(rows, columns) + self.scale_bytes(rows, columns)
+
+    def objection(self, rows: int, columns: int, peak: float) -> str | None:
+        """Why a matrix with this largest magnitude cannot take the form."""
+        if self.has_blocks and columns % BLOCK_LENGTH:
+            return f"its width of {columns} is no multiple of {BLOCK_LENGTH}"
+        if peak > self.greatest_peak:
+            return f"its values are too large for {self.name}"
+        if 0 < peak < self.least_peak:
+            return f"its values are too small for {self.name}"
+        return None
+
+
+def _half(scales: Array) -> Array:
+    """Never zero, so that dividing by a scale is safe, and XNNPACK accepts it."""
+    magnitudes = np.clip(np.abs(scales), _SMALLEST_HALF, _LARGEST_HALF)
+    signed: Array = np.copysign(magnitudes, scales)
+    return signed.astype(np.float16).astype(np.float32)
+
+
+def _half_and_bfloat(scales: Array) -> Array:
+    """The file holds float16 and XNNPACK narrows that to bfloat16, so a scale must be exact in both."""
+    bits = _half(np.abs(scales)).view(np.uint32)
+    nearest: Array = (bits + np.uint32(0x8000)) & np.uint32(0xFFFF0000)
+    return nearest.view(np.float32)
+
+
+def _single(scales: Array) -> Array:
+    positive: Array = np.maximum(np.abs(scales), np.float32(1e-30))
+    return positive
+
+
+def _block_form(name: str, dtype: TensorType, bits: int, grid: Grid) -> Form:
+    least_peak = grid.highest * _SMALLEST_HALF * _DIGITS_LEFT
+    return Form(name, dtype, bits, grid, least_peak, grid.highest * _LARGEST_HALF)
+
+
+Q4_0 = _block_form("q4_0", TensorType.GGML_Q4_0, 4, Grid(-8, 7, BLOCK_LENGTH, _half, flips=True))
+Q8_0 = _block_form("q8_0", TensorType.GGML_Q8_0, 8, Grid(-127, 127, BLOCK_LENGTH, _half))
+INT4_BLOCKS = _block_form("int4-blocks", TensorType.INT4, 4, Grid(-8, 7, BLOCK_LENGTH, _half_and_bfloat))
+INT8_CHANNELS = Form("int8-channels", TensorType.INT8, 8, Grid(-127, 127, None, _single), 1e-27, 1e30)
+FLOAT16 = Form("float16", TensorType.FLOAT16, 16, None, 2.0**-14, _LARGEST_HALF)
+
+# Narrowest first, and within a width the most exact first.
+FORMS = (Q4_0, INT4_BLOCKS, Q8_0, INT8_CHANNELS, FLOAT16)
+
+
+def pack(form: Form, rounded: Rounded) -> tuple[bytes, bytes]:
+    """The bytes of these rows: of their values, and of the scales that lie apart from them."""
+    if form is INT8_CHANNELS:
+        return rounded.steps.tobytes(), rounded.scales.tobytes()
+    if form is INT4_BLOCKS:
+        # Two neighbours share a byte, with the first in its low half.
+        pairs = rounded.steps.view("<u2") & np.uint16(0x0F0F)
+        pairs |= pairs >> 4
+        return pairs.astype(np.uint8).tobytes(), rounded.scales.astype("<f2").tobytes()
+    blocks = np.empty(rounded.scales.size, arrays.numpy_dtype(form.dtype))
+    blocks["scale"] = rounded.scales.reshape(-1)
+    if form is Q8_0:
+        blocks["values"] = rounded.steps.reshape(-1, BLOCK_LENGTH)
+    else:
+        blocks["nibbles"] = _ggml_nibbles(rounded.steps)
+    return blocks.tobytes(), b""
+
+
+def _ggml_nibbles(steps: Array) -> Array:
+    """A block's first half goes in the low nibbles, and its second half in the high ones."""
+    # Eight bytes at a time: NumPy is slow on rows as short as 16.
+    words = (steps + np.int8(8)).view(np.uint64).reshape(-1, 4)
+    packed = np.empty((len(words), 2), np.uint64)
+    for word in range(2):
+        packed[:, word] = words[:, word] | words[:, word + 2] << np.uint64(4)
+    return packed.view(np.uint8)

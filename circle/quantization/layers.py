@@ -1,0 +1,251 @@
+"""Finding a model's weights, and the operators that read each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from enum import Enum
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from circle.ir import Graph, Model, Operator, Tensor, quantization
+from circle.ir.arrays import Array
+from circle.ir.opcodes import Opcode
+from circle.ops import declaration_of
+from circle.ops.binding import bind
+from circle.schema import TensorType
+from circle.support.errors import CircleError
+
+# Small enough to stay in a processor's cache.
+TILE_VALUES = 1 << 17
+_LEAST_COLUMNS = 8
+_MASKED_BELOW = -1e4
+# Exporters leave these between a constant and its reader.
+_VIEWS = (Opcode.RESHAPE, Opcode.TRANSPOSE, Opcode.DEQUANTIZE)
+
+
+class Kind(Enum):
+    PRODUCT = "matrix products"
+    LOOKUP = "lookups"
+    CONVOLUTION = "CONV_2D"
+    DEPTHWISE = "DEPTHWISE_CONV_2D"
+    TRANSPOSED = "TRANSPOSE_CONV"
+
+
+class Operands(NamedTuple):
+    """Which inputs of an operator are its data and its weights."""
+
+    kind: Kind
+    data: int
+    weights: int
+
+
+_OPERANDS = {
+    Opcode.FULLY_CONNECTED: Operands(Kind.PRODUCT, data=0, weights=1),
+    Opcode.BATCH_MATMUL: Operands(Kind.PRODUCT, data=0, weights=1),
+    Opcode.GATHER: Operands(Kind.LOOKUP, data=1, weights=0),
+    Opcode.EMBEDDING_LOOKUP: Operands(Kind.LOOKUP, data=0, weights=1),
+    Opcode.CONV_2D: Operands(Kind.CONVOLUTION, data=0, weights=1),
+    Opcode.DEPTHWISE_CONV_2D: Operands(Kind.DEPTHWISE, data=0, weights=1),
+    Opcode.TRANSPOSE_CONV: Operands(Kind.TRANSPOSED, data=2, weights=1),
+}
+
+
+class Layer(NamedTuple):
+    """An operator that reads a weight."""
+
+    graph: Graph
+    op: Operator
+    kind: Kind
+    data: Tensor
+    weights: Tensor
+
+    @property
+    def is_column_major(self) -> bool:
+        """Whether the output channels are the last axis of the weights."""
+        if self.op.opcode is Opcode.BATCH_MATMUL:
+            return not self.op.option("adjoint_rhs")
+        return self.kind is Kind.DEPTHWISE
+
+
+@dataclass(eq=False)
+class Weight:
+    """A float matrix with a row for each output channel, and all the layers that read it, in any graph."""
+
+    constant: Tensor
+    # The operators that lead from the constant to what the layers read.
+    views: list[Operator]
+    shape: tuple[int, ...]
+    layers: list[Layer] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.constant.name
+
+    @property
+    def size(self) -> int:
+        """Its bytes, as it is stored now."""
+        return len(self.constant.buffer or ())
+
+    @cached_property
+    def rows(self) -> int:
+        if self.layers[0].is_column_major:
+            return self.shape[-1]
+        if self.layers[0].op.opcode is Opcode.BATCH_MATMUL:
+            return self.shape[-2]
+        return self.shape[0]
+
+    @cached_property
+    def columns(self) -> int:
+        return math.prod(self.shape) // self.rows
+
+    def tiles(self, values: int = TILE_VALUES) -> Iterator[Array]:
+        """The matrix, in runs of rows of about this many values."""
+        count = max(values // self.columns, 1)
+        starts = range(0, self.rows, count)
+        buffer = self.constant.buffer
+        if buffer is None or self.views or self.layers[0].is_column_major:
+            matrix = self._matrix()
+            yield from (np.ascontiguousarray(matrix[start : start + count]) for start in starts)
+            if buffer is not None and buffer.file:
+                buffer.file.release()
+            return
+        row_bytes = 4 * self.columns
+        for start in starts:
+            data = buffer.read(start * row_bytes, min(count, self.rows - start) * row_bytes)
+            yield np.frombuffer(data, np.float32).reshape(-1, self.columns)
+
+    def as_read(self, matrix: Array) -> Array:
+        """A matrix like this one, in the layout in which the layers read it."""
+        return (matrix.T if self.layers[0].is_column_major else matrix).reshape(self.shape)
+
+    def _matrix(self) -> Array:
+        values = quantization.to_real(self.constant.numpy(), self.constant)
+        for view in self.views:
+            if view.opcode is not Opcode.DEQUANTIZE:
+                values = bind(view)(values, *(operand.numpy() for operand in view.operands[1:]))
+        if self.layers[0].is_column_major:
+            return values.reshape(self.columns, self.rows).T
+        return values.reshape(self.rows, self.columns)
+
+    @cached_property
+    def peak(self) -> float:
+        """The largest magnitude. A weight that is not finite is an error."""
+        peak = 0.0
+        for tile in self.tiles():
+            highest = float(tile.max())
+            lowest = float(tile.min())
+            if not (math.isfinite(highest) and math.isfinite(lowest)):
+                raise CircleError(f"weight '{self.name}' is not finite: it holds a NaN or an infinity")
+            peak = max(peak, highest, -lowest)
+        return peak
+
+    def objection(self) -> str | None:
+        """Why it should stay as it is, whatever the form."""
+        if self.columns < _LEAST_COLUMNS:
+            return f"its width is under {_LEAST_COLUMNS}"
+        first = self.layers[0]
+        if first.op.opcode is Opcode.BATCH_MATMUL and math.prod(self.shape[:-2]) > 1:
+            return "it is a batch of matrices"
+        if any(layer.kind is not Kind.LOOKUP for layer in self.layers):
+            return None
+        if all(_is_only_a_factor(layer.op.outputs[0]) for layer in self.layers):
+            return "it is a table of factors, as for RoPE"
+        if all(np.all((tile == 0) | (tile <= _MASKED_BELOW)) for tile in self.tiles()) and self._matrix().any():
+            return "it is a mask"
+        return None
+
+
+def find_weights(model: Model) -> list[Weight]:
+    """The float weights, in the order of their first use. Layers that read the same bytes alike share one."""
+    weights: dict[Hashable, Weight] = {}
+    for graph in model.graphs:
+        for op in graph.running_order():
+            layer = _layer_of(graph, op)
+            if layer is None:
+                continue
+            constant, views = _origin(layer.weights)
+            if not _is_plain_float(constant, views):
+                continue
+            shape = tuple([size or 0 for size in layer.weights.shape])
+            if math.prod(shape) != math.prod([size or 0 for size in constant.shape]):
+                continue
+            weight = Weight(constant, views, shape, [layer])
+            known = weights.setdefault(_identity(weight), weight)
+            if known is not weight:
+                known.layers.append(layer)
+    return list(weights.values())
+
+
+def _identity(weight: Weight) -> Hashable:
+    orders = [
+        (view.operands[0].shape, view.operands[1].numpy().tobytes())
+        for view in weight.views
+        if view.opcode is Opcode.TRANSPOSE
+    ]
+    return weight.constant.buffer, weight.constant.dtype, weight.shape, weight.layers[0].is_column_major, *orders
+
+
+def _layer_of(graph: Graph, op: Operator) -> Layer | None:
+    operands = _OPERANDS.get(op.opcode)
+    if operands is None or len(op.inputs) <= max(operands.data, operands.weights) or len(op.outputs) != 1:
+        return None
+    data = op.inputs[operands.data]
+    weights = op.inputs[operands.weights]
+    if data is None or weights is None or weights.dtype is not TensorType.FLOAT32 or len(weights.shape) < 2:
+        return None
+    if op.outputs[0].dtype is not TensorType.FLOAT32:
+        return None
+    if op.opcode is Opcode.FULLY_CONNECTED and op.option("weights_format"):
+        return None
+    if op.opcode is Opcode.GATHER and (op.option("axis") not in (0, -len(weights.shape)) or op.option("batch_dims")):
+        return None
+    if operands.kind is not Kind.LOOKUP and data.dtype is not TensorType.FLOAT32:
+        return None
+    return Layer(graph, op, operands.kind, data, weights)
+
+
+def _origin(tensor: Tensor) -> tuple[Tensor, list[Operator]]:
+    """What `tensor` is a view of, and the operators that make it so."""
+    views: list[Operator] = []
+    while (view := tensor.producer) and view.opcode in _VIEWS and view.operands:
+        if not all(operand.is_constant for operand in view.operands[1:]):
+            break
+        views.insert(0, view)
+        tensor = view.operands[0]
+    return tensor, views
+
+
+def _is_plain_float(constant: Tensor, views: list[Operator]) -> bool:
+    if not constant.is_constant or 0 in constant.shape or constant.sparsity or constant.compression_type:
+        return False
+    return constant.dtype is TensorType.FLOAT32 or (constant.dtype is TensorType.FLOAT16 and bool(views))
+
+
+def _is_only_a_factor(rows: Tensor) -> bool:
+    """Whether looked-up rows do nothing but multiply other computed values, as sines and cosines do."""
+    pending = [rows]
+    seen = {rows}
+    while pending:
+        tensor = pending.pop()
+        if tensor.is_output:
+            return False
+        for op in tensor.consumers:
+            declaration = declaration_of(op)
+            if op.opcode is Opcode.NEG or (declaration and declaration.values == "moved"):
+                pending += [output for output in op.outputs if output not in seen]
+                seen.update(op.outputs)
+            elif not _takes_as_factor(op, tensor):
+                return False
+    return True
+
+
+def _takes_as_factor(op: Operator, tensor: Tensor) -> bool:
+    if op.opcode is Opcode.ROPE:
+        return op.inputs[0] is not tensor
+    if op.opcode is not Opcode.MUL:
+        return False
+    return any(other is not tensor and other.producer for other in op.operands)

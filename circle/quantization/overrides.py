@@ -1,0 +1,62 @@
+"""Forms for single weights, by name pattern: `{"*": "int4", "*.embed_tokens.*": "int8"}`."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from circle.quantization.choices import candidates
+from circle.quantization.layers import Weight
+from circle.support.errors import CircleError, StrPath, about, suggestion
+from circle.support.text import read_text
+
+Config = StrPath | Mapping[str, str]
+
+
+def overrides_for(weights: Sequence[Weight], config: Config | None, target: str) -> dict[Weight, str]:
+    """What `config` asks for each weight that it names. The last pattern that matches wins."""
+    if config is None:
+        return {}
+    if isinstance(config, Mapping):
+        return _matched(weights, config, target)
+    patterns = read_json_object(config)
+    with about(config):
+        return _matched(weights, patterns, target)
+
+
+def read_json_object(path: StrPath) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise CircleError(f"{path}: not valid JSON: {error}") from None
+    if not isinstance(content, dict):
+        raise CircleError(f'{path}: expected a JSON object, such as {{"*embed*": "int8"}}')
+    return content
+
+
+def _matched(weights: Sequence[Weight], patterns: Mapping[str, object], target: str) -> dict[Weight, str]:
+    names = {weight: _names_of(weight) for weight in weights}
+    requests = {}
+    for pattern, request in patterns.items():
+        if not isinstance(request, str):
+            raise CircleError(f"the form for '{pattern}' must be a string, such as \"int8\"")
+        with about(f"'{pattern}'"):
+            candidates(request, target)
+        matches = [weight for weight in weights if any(_matches(name, pattern) for name in names[weight])]
+        if not matches:
+            hint = suggestion(pattern, [weight.name for weight in weights])
+            raise CircleError(f"'{pattern}' matches no weight and no layer{hint}")
+        requests.update(dict.fromkeys(matches, request))
+    return requests
+
+
+def _names_of(weight: Weight) -> set[str]:
+    return {weight.name, *(layer.weights.name for layer in weight.layers), *(layer.op.name for layer in weight.layers)}
+
+
+def _matches(name: str, pattern: str) -> bool:
+    # A name may itself hold brackets.
+    return name == pattern or fnmatchcase(name, pattern)

@@ -1,0 +1,68 @@
+"""A text file as a language model's calibration samples."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Sequence
+
+import numpy as np
+
+from circle.ir import Model, arrays
+from circle.quantization.walk import Carried, Series
+from circle.runtime.generation import text_samples
+from circle.runtime.generation.capacity import measure_capacity
+from circle.runtime.generation.choosing import choose_steps
+from circle.runtime.generation.context import Context, step_inputs
+from circle.runtime.generation.roles import Hints, find_step
+from circle.runtime.runners import open_runner
+from circle.runtime.samples import Sample, Source
+from circle.support.errors import CircleError, StrPath, about
+from circle.support.text import read_text
+from circle.support.tokenizer import Tokenizer
+
+# Where the model leaves it open, the text is cut into passages of this many tokens.
+_PASSAGE_TOKENS = 64
+# Decoding is slow, so it reads only this much where it merely adds the layers that a prefill lacks.
+_SUPPLEMENT_TOKENS = 2048
+
+
+def text_series(model: Model, path: Source | None, tokenizer: StrPath) -> list[Series]:
+    if not isinstance(path, str | os.PathLike):
+        raise CircleError("a tokenizer needs the path of a text for calibration")
+    tokens = Tokenizer(tokenizer).encode(read_text(path))
+    with about(path):
+        return token_series(model, tokens, os.fspath(path))
+
+
+def token_series(model: Model, tokens: Sequence[int], name: str) -> list[Series]:
+    """The entry point that reads most tokens at once gets them. If it gives no logits, decoding gets some too."""
+    key, chunks = text_samples(model, tokens)
+    entry = model.entry_point(key)
+    step = find_step(entry, Hints())
+    if step.length == 1 and step.caches:
+        return [_decoding(model, tokens, name)]
+    if len(entry.graph.inputs) == 1 and None in step.tokens.tensor.shape[-1:]:
+        starts = range(0, len(tokens), _PASSAGE_TOKENS)
+        shape = (*step.tokens.shape[:-1], -1)
+        chunks = ([np.reshape(tokens[start : start + _PASSAGE_TOKENS], shape)] for start in starts)
+    samples = [Sample(f"{name}: passage {number}", inputs.copy) for number, inputs in enumerate(chunks)]
+    series = [Series(entry, samples)]
+    if step.logits is None and len(model.entry_points()) > 1:
+        series.append(_decoding(model, tokens[:_SUPPLEMENT_TOKENS], name))
+    return series
+
+
+def _decoding(model: Model, tokens: Sequence[int], name: str) -> Series:
+    """A sample for each token, which finds the ones before it in the caches."""
+    steps = choose_steps(model, Hints(), None, [])
+    step = steps.decode
+    with open_runner(model, signature=step.entry.key) as runner:
+        period = measure_capacity(Context(runner, step), steps, _PASSAGE_TOKENS).tokens or _PASSAGE_TOKENS
+    empty = [np.zeros(cache.input.shape, arrays.numpy_dtype(cache.input.tensor.dtype)) for cache in step.caches]
+    samples = [
+        Sample(f"{name}: token {number}", functools.partial(step_inputs, step, [token], number % period, empty))
+        for number, token in enumerate(tokens)
+    ]
+    carried = [Carried(cache.input.tensor, cache.output.tensor, cache.append_axis) for cache in step.caches]
+    return Series(step.entry, samples, carried, period)
