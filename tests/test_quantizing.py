@@ -41,7 +41,9 @@ def test_nearest_rounding_is_no_worse_than_ggufs(form):
     weights = normal(200, 256)
     kind = gguf.GGMLQuantizationType[form.upper()]
     theirs = gguf.dequantize(gguf.quantize(weights, kind), kind)
-    assert relative_error([real_values(quantized(product(weights), form))], [weights]) <= relative_error([theirs], [weights])
+    assert relative_error([real_values(quantized(product(weights), form))], [weights]) <= relative_error(
+        [theirs], [weights]
+    )
 
 
 def test_int4_scales_are_positive_and_exact_in_bfloat16():
@@ -138,9 +140,9 @@ def test_float16_weights_can_be_narrowed_further():
 
 @pytest.mark.parametrize("form", BLOCK_FORMS)
 def test_weights_that_wait_in_a_file_give_the_same_bytes(form, tmp_path, monkeypatch):
-    original = chain(normal(64, 64), normal(7 << 14, 64))
+    original = chain(normal(64, 64), normal(1 << 17, 64))
     circle.save(quantized(original, form), tmp_path / "memory.circle")
-    monkeypatch.setattr(spool, "_IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(spool, "_IN_MEMORY_BYTES", 4 << 20)
     circle.save(quantized(original, form), tmp_path / "file.circle")
     assert (tmp_path / "memory.circle").read_bytes() == (tmp_path / "file.circle").read_bytes()
 

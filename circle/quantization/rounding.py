@@ -125,7 +125,10 @@ class Compensator:
         for order, shares in self._spans:
             column_scales = [scales_by_block[column // block_length] for column in order]
             steps[order] = _round_in_order(rows.T[order], column_scales, shares, grid)
-        return Rounded(np.ascontiguousarray(steps.T), scales)
+        steps = np.ascontiguousarray(steps.T)
+        # A block of zeros has next to no scale, so the errors that it took on amount to nothing.
+        grid.blocks(steps)[~grid.blocks(rows).any(-1)] = 0
+        return Rounded(steps, scales)
 
 
 def _shares(hessian: Array, order: Array) -> Array:
