@@ -1,8 +1,10 @@
 """Every pass on seeded random models, with LiteRT as the judge. `random_graphs` says how to run more of them."""
 
+import pytest
 from random_graphs import judging
 from random_graphs.campaign import judge_all
-from random_graphs.cases import generate
+from random_graphs.cases import Call, Case, generate
+from support import normal
 
 import circle
 
@@ -28,20 +30,30 @@ def test_a_seed_always_gives_the_same_model():
     assert recipes() == recipes()
 
 
-def test_the_judge_notices_a_wrong_pass(monkeypatch, tmp_path):
+def negate_in_place_of_tanh(model):
+    model.graph.operators[0].opcode = circle.Opcode.NEG
+
+
+def rename_the_output(model):
+    model.graph.outputs[0].name = "other"
+
+
+@pytest.mark.parametrize(
+    ("stage", "spoil"),
+    [("the interpreter, after", negate_in_place_of_tanh), ("the model, after", rename_the_output)],
+)
+def test_the_judge_notices_a_wrong_pass(stage, spoil, monkeypatch, tmp_path):
+    build = circle.GraphBuilder()
+    model = build.model([build.op("TANH", build.input("x", (2,)))])
+    case = Case(model, [[Call(None, [normal(2)], [(2,)])]], steps=[])
+    assert judging.judge(case, 1, tmp_path).outcome == judging.JUDGED
     optimize = circle.optimize
 
     def optimize_wrongly(model, *arguments, **options):
-        for op in model.all_operators():
-            if op.kind == "TANH":
-                op.opcode = circle.Opcode.LOGISTIC
+        spoil(model)
         return optimize(model, *arguments, **options)
 
-    case = next(case for case in map(generate, SEEDS) if case.steps == ["unary"] and _ends_in_tanh(case.model))
-    assert judging.judge(case, 1, tmp_path).outcome == judging.JUDGED
     monkeypatch.setattr(circle, "optimize", optimize_wrongly)
-    assert "is off by" in judging.judge(case, 1, tmp_path).detail
-
-
-def _ends_in_tanh(model):
-    return any(op.kind == "TANH" and op.outputs[0].is_output for op in model.graph.operators)
+    verdict = judging.judge(case, 1, tmp_path)
+    assert verdict.outcome == judging.FAULT
+    assert verdict.detail.startswith(stage)

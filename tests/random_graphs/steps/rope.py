@@ -101,3 +101,19 @@ def partial_rotation(sketch):
     x = sketch.pick(lambda shape: has_rank(1, 4)(shape) and shape[-1] in (6, 8))
     rotated = rotate(sketch, columns(sketch, x, 0, 4), sketch.choose(*MODES))
     return concatenate(sketch, [rotated, columns(sketch, x, 4, x.shape[-1])], -1)
+
+
+@step(weight=1.5)
+def rotations_alike_but_for_their_signs(sketch):
+    """What was learnt of the first must not be taken for granted of the second."""
+    x = rotatable(sketch)
+    mode = sketch.choose(*MODES)
+    sin = table(sketch, x, x.shape[-1])
+    cos = table(sketch, x, x.shape[-1])
+    structure = sketch.random.getstate()
+    results = []
+    for _ in range(2):
+        sketch.random.setstate(structure)
+        crossed = sketch.op("MUL", _turn_by_signs(sketch, x, mode), sin)
+        results.append(sketch.op("ADD", sketch.op("MUL", x, cos), crossed))
+    return results
