@@ -60,14 +60,19 @@ def _require_stated_shapes(case, expected):
         raise FaultError(f"a step states the shapes {stated}, and LiteRT gives {actual}")
 
 
-def _interface(model):
-    def describe(tensors):
-        return [(tensor.name, tensor.dtype, tensor.shape, tensor.quantization) for tensor in tensors]
+def _interface(model, treatment):
+    """All that a caller sees, but for shapes that the treatment is meant to change."""
 
-    graphs = [
-        (entry.key, describe(entry.graph.inputs), describe(entry.graph.outputs)) for entry in model.entry_points()
-    ]
-    return graphs, [[(name, tensor.name) for name, tensor in each.inputs + each.outputs] for each in model.signatures]
+    def describe(tensor):
+        shape = None if treatment.pins_shapes else tensor.shape
+        return tensor.name, tensor.dtype, shape, tensor.quantization
+
+    found = []
+    for entry in model.entry_points():
+        found += [entry.key, [*map(describe, entry.graph.inputs)], [*map(describe, entry.graph.outputs)]]
+    for signature in model.signatures:
+        found += [(name, tensor.name) for name, tensor in signature.inputs + signature.outputs]
+    return found
 
 
 def _errors(model):
@@ -75,8 +80,9 @@ def _errors(model):
 
 
 def _require_sound(model, original, interface, treatment):
-    if _interface(model) != interface and not treatment.pins_shapes:
-        raise FaultError(f"its interface was {interface}, and is {_interface(model)}")
+    now = _interface(model, treatment)
+    if now != interface:
+        raise FaultError(f"its interface was {interface}, and is {now}")
     errors = _errors(model)
     if errors and not _errors(original):
         raise FaultError(errors[0])
@@ -92,7 +98,7 @@ def _check(case, seed, expected, folder, stage):
         require_same_values(model, sessions, on_interpreter(model, sessions), expected)
     treatment = treatment_of(seed)
     with stage("optimizing"):
-        interface = _interface(model)
+        interface = _interface(model, treatment)
         changes = treatment.apply(model, case).changes
     after = f"after {' '.join(changes) or 'no change'}"
     with stage(f"the model, {after}"):
