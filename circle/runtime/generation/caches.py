@@ -26,16 +26,15 @@ class Cache:
     @cached_property
     def append_axis(self) -> int | None:
         """None if the output is the whole cache. Otherwise it ends, along this axis, with the step's new rows."""
-        pairs = enumerate(zip(self.input.shape, self.output.shape, strict=True))
-        return next((axis for axis, (before, after) in pairs if before != after), None)
+        return min(_changed_axes(self.input, self.output), default=None)
 
 
 def can_feed(output: Port, cache: Port, length: int) -> bool:
     """Whether an output could be a cache after `length` tokens: all of it, the new rows, or both in a row."""
     if _kind(output) != _kind(cache) or len(output.shape) != len(cache.shape):
         return False
-    changes = [(before, after) for before, after in zip(cache.shape, output.shape, strict=True) if before != after]
-    return len(changes) <= 1 and all(after in (length, before + length) for before, after in changes)
+    axes = _changed_axes(cache, output)
+    return len(axes) <= 1 and all(output.shape[axis] in (length, cache.shape[axis] + length) for axis in axes)
 
 
 def pair_caches(inputs: Sequence[Port], outputs: Sequence[Port], length: int, given: Mapping[str, str]) -> list[Cache]:
@@ -47,6 +46,12 @@ def pair_caches(inputs: Sequence[Port], outputs: Sequence[Port], length: int, gi
         open_outputs = [port for port in outputs if port not in paired]
         caches += method(open_inputs, open_outputs, length)
     return sorted(caches, key=lambda cache: cache.input.number)
+
+
+def _changed_axes(cache: Port, output: Port) -> list[int]:
+    """A dimension that the output leaves unknown counts as the same. Each step checks that it is."""
+    sizes = zip(cache.shape, output.tensor.shape, strict=True)
+    return [axis for axis, (before, after) in enumerate(sizes) if after not in (before, None)]
 
 
 def _kind(port: Port) -> tuple[object, ...]:
@@ -112,7 +117,7 @@ def _by_order(inputs: Sequence[Port], outputs: Sequence[Port], length: int) -> l
             raise CircleError(
                 f"no output feeds input {group[0]}; if it is no cache, say what it is with --role NAME=ROLE"
             )
-        fitting = [port for port in fitting if port.shape == group[0].shape] or fitting
+        fitting = [port for port in fitting if not _changed_axes(group[0], port)] or fitting
         if len(fitting) != len(group):
             raise CircleError(
                 f"{counted(len(fitting), 'output')} could feed {counted(len(group), 'input')} like {group[0]}; "

@@ -43,6 +43,7 @@ def measure_capacity(context: Context, steps: Steps, given: int | None) -> Capac
     is_addressed = all(each.is_addressed for each in found)
     for step in (decode, *steps.prefills):
         _check_masks(step, max(sizes, default=0), is_addressed)
+    sizes += [mask.shape[-1] for mask in decode.masks]
     if given is not None:
         sizes.append(given)
     return Capacity(min(sizes, default=None), is_addressed)
