@@ -7,7 +7,6 @@ import random
 
 import numpy as np
 import pytest
-from onert_session import Session
 from runtimes import needs_onert
 from support import (
     LLAMA,
@@ -27,6 +26,7 @@ from support import (
 )
 
 import circle
+from circle.runtime.runners import open_runner
 from circle import Assignment, Tensor
 
 
@@ -115,7 +115,8 @@ def test_rope_on_an_accelerator(source, tmp_path):
 @needs_onert
 def test_onert_runs_each_part(tmp_path):
     def on_onert(path, _, inputs, results):
-        assert_close(Session(path, inputs, results).run(), results)
+        with open_runner(path, "onert") as runner:
+            assert_close(runner.run(inputs), results)
 
     cli("circle-partitioner", LLAMA, "--assign", "ADD,MUL=npu", "-o", tmp_path)
     inputs, expected = stored_values(LLAMA)

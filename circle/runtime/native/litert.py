@@ -22,7 +22,6 @@ class _Tensors(NamedTuple):
 
 
 def warm_up() -> None:
-    """Importing this module has loaded LiteRT."""
     import ml_dtypes  # noqa: F401  It teaches NumPy the name of bfloat16.
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ctypes
 import functools
 import importlib.util
+import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
@@ -81,6 +82,15 @@ class Session:
         return Slot(offset, _TYPES[info.dtype], tuple(info.dims[: info.rank]))
 
 
+def _misreported_outputs(package: str | None) -> set[int]:
+    """After a run, onert gives a package's output that is its own model's i-th the shape of the package's i-th."""
+    if package is None:
+        return set()
+    manifest = json.loads(Path(package, "metadata", "MANIFEST").read_bytes())
+    ports = manifest["pkg-outputs"] if len(manifest["models"]) > 1 else []
+    return {index for index, port in enumerate(ports) if int(port.rpartition(":")[2]) != index}
+
+
 class Engine:
     def __init__(self, path: Path, settings: Settings, memory: SharedMemory, folder: Path) -> None:
         self._path = path
@@ -89,7 +99,9 @@ class Engine:
         self._folder = folder
         self._session: Session | None = None
         self._key: str | None = None
-        self._output_sizes: list[int] = []
+        self._prepared_shapes: dict[int, tuple[int, ...]] = {}
+        self._expected_outputs: list[Slot] = []
+        self._misreported = _misreported_outputs(settings.package)
         self._headroom = _FIRST_HEADROOM
         if settings.threads is not None:
             os.environ["NUM_THREADS"] = str(settings.threads)
@@ -104,6 +116,8 @@ class Engine:
         if len(inputs) != len(request.inputs):
             raise ValueError("it takes no strings")
         shapes = {index: inputs[index].shape for index in request.entry.resizable}
+        if self._misreported and shapes != self._prepared_shapes:
+            self._close()
         session = self._session_for(request.entry, shapes)
         for index, shape in shapes.items():
             session.resize(index, shape)
@@ -118,12 +132,18 @@ class Engine:
             self._headroom *= _HEADROOM_GROWTH
             self._close()  # A run that broke off leaves its tensors half resized.
             return self.run(request._replace(destinations={}))
-        return [session.output_at(index, offset) for index, offset in enumerate(offsets)]
+        return [self._output(session, index, offset) for index, offset in enumerate(offsets)]
+
+    def _output(self, session: Session, index: int, offset: int) -> Slot:
+        if index in self._misreported:
+            return self._expected_outputs[index]._replace(offset=offset)
+        return session.output_at(index, offset)
 
     def _bind_outputs(self, session: Session, request: Run) -> list[int]:
         offsets = []
         free = request.free
-        for index, expected_size in enumerate(self._output_sizes):
+        for index, expected in enumerate(self._expected_outputs):
+            expected_size = expected.size if min(expected.shape, default=0) >= 0 else 0
             destination = request.destinations.get(index)
             if destination is not None and destination.size >= expected_size:
                 offset = destination.offset
@@ -145,7 +165,7 @@ class Engine:
         session = self._session or self._prepared(entry, shapes)
         if entry.key is not None:
             session.call("set_signature_run", os.fsencode(entry.key))
-        self._output_sizes = [max(session.output_at(index, 0).size, 0) for index in range(len(entry.output_names))]
+        self._expected_outputs = [session.output_at(index, 0) for index in range(len(entry.output_names))]
         self._session = session
         self._key = entry.key
         return session
@@ -158,6 +178,7 @@ class Engine:
         for index, shape in shapes.items():
             session.resize(index, shape)
         session.call("prepare")
+        self._prepared_shapes = shapes
         return session
 
     def _loaded(self) -> Session:

@@ -191,6 +191,7 @@ def _log_from(log: BinaryIO, start: int) -> str:
 
 
 def _one_line(text: str) -> str:
+    text = text.replace("Node number ", "\nNode number ")  # LiteRT joins its messages with nothing between.
     lines = [_PREAMBLE.sub("", line).strip() for line in text.splitlines() if not _CHATTER.match(line)]
     joined = printable("; ".join(dict.fromkeys(line for line in lines if line)))
     return joined if len(joined) <= _REASON_LENGTH else joined[:_REASON_LENGTH] + "…"
