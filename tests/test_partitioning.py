@@ -26,8 +26,8 @@ from support import (
 )
 
 import circle
-from circle.runtime.runners import open_runner
 from circle import Assignment, Tensor
+from circle.runtime.runners import open_runner
 
 
 def run_one_by_one(connections, inputs, on_part=lambda *_: None):

@@ -72,6 +72,7 @@ def test_a_main_graph_without_a_signature_runs_after_one_with(runtime):
 def test_an_output_whose_size_is_computed_may_grow_large(runtime):
     build = circle.GraphBuilder()
     model = build.model([build.op("FILL", build.input("shape", (2,), "INT32"), build.input("value", ()))])
+    model.graph.outputs[0].shape = (1, 1)  # A placeholder, as converters write it.
     with open_runner(model, runtime) as runner:
         for shape in ((2, 3), (3000, 2000), (4, 1)):
             (filled,) = runner.run([shape, 7.0])

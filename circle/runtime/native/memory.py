@@ -77,6 +77,10 @@ class SharedMemory:
                 return Slot(address - mapping.address, _type_code(value), value.shape)
         return None
 
+    def close(self) -> None:
+        """The memory goes with the last array that views it."""
+        self._mappings.clear()
+
     def _mapping_to(self, end: int) -> _Mapping:
         if self._mappings and end < len(self._mappings[-1].memory):
             return self._mappings[-1]

@@ -172,11 +172,10 @@ class Engine:
 
     def _prepared(self, entry: Entry, shapes: dict[int, tuple[int, ...]]) -> Session:
         session = self._loaded()
-        if entry.subgraph != 0 and entry.key is not None:
-            session.call("configure_signature", os.fsencode(entry.key))
-        # Shapes that are given now are inferred once, and not in every run.
-        for index, shape in shapes.items():
-            session.resize(index, shape)
+        # Shapes that are given now are inferred once, and not in every run. onert does so for the main graph only.
+        if entry.subgraph == 0:
+            for index, shape in shapes.items():
+                session.resize(index, shape)
         session.call("prepare")
         self._prepared_shapes = shapes
         return session

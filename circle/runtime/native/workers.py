@@ -164,8 +164,8 @@ class Worker:
         if not self._finalizer.detach():
             return None
         exit_code = self._host.stop(self._process)
-        for file in (self._channel, self._log, self._shared):
-            file.close()
+        for resource in (self._channel, self._log, self.memory, self._shared):
+            resource.close()
         return exit_code
 
     def _exchange(self, request: Prepare | Run) -> list[Value] | Refusal:
