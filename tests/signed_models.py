@@ -9,12 +9,14 @@ def signed(key, graph, input_names, output_names):
     return circle.Signature(key, graph, inputs, outputs)
 
 
-def two_signatures(addend=1.0, length=3):
+def two_signatures(addend=1.0, lengths=(3, 3)):
     """`first` gives 2x. `second` gives -(a - b + addend), and its signature lists b before a."""
     one = circle.GraphBuilder("one")
-    one.finish([one.op("MUL", one.input("one_x", (1, length)), 2.0, name="doubled")])
+    one.finish([one.op("MUL", one.input("one_x", (1, lengths[0])), 2.0, name="doubled")])
     two = circle.GraphBuilder("two")
-    difference = two.op("SUB", two.input("two_a", (2, length)), two.input("two_b", (2, length)), name="difference")
+    a = two.input("two_a", (2, lengths[1]))
+    b = two.input("two_b", (2, lengths[1]))
+    difference = two.op("SUB", a, b, name="difference")
     two.finish([two.op("NEG", two.op("ADD", difference, addend, name="sum"), name="negated")])
     second = signed("second", two.graph, "ab", "y")
     second.inputs.reverse()

@@ -50,12 +50,30 @@ def test_a_file_and_a_model_give_pytorchs_values(runtime):
 @on_all_runtimes
 @pytest.mark.parametrize("name", ["model.circle", "model.tflite", "no extension"])
 def test_signatures_alternate_while_their_shapes_change(runtime, name, tmp_path):
-    with open_runner(saved(two_signatures(length=None), tmp_path, name), runtime, signature="second") as second:
+    is_fixed = runtime == "onert"  # See the next test.
+    model = two_signatures(lengths=(None, 3 if is_fixed else None))
+    with open_runner(saved(model, tmp_path, name), runtime, signature="second") as second:
         first = second.for_signature("first")
         for length in (3, 5, 1, 3, 3):
-            a, b, x = normal(2, length), normal(2, length, seed=1), normal(1, length)
+            a = normal(2, 3 if is_fixed else length)
+            b = normal(*a.shape, seed=1)
             assert_close(second.run({"b": b, "a": a}), [b - a - 1])
-            assert_close(first.run([x]), [2 * x])
+            assert_close(first.run([normal(1, length)]), [2 * normal(1, length)])
+
+
+@needs_onert
+def test_onert_takes_unknown_dimensions_in_the_main_graph_only():
+    with pytest.raises(RefusedError, match="dimension is unspecified"):
+        open_runner(two_signatures(lengths=(3, None)), "onert")
+
+
+@on_all_runtimes
+def test_a_lone_graph_takes_one_shape_after_another(runtime):
+    build = circle.GraphBuilder()
+    model = build.model([build.op("TRANSPOSE", build.op("NEG", build.input("x", (None, 3))), [1, 0])])
+    with open_runner(model, runtime) as runner:
+        for length in (3, 5, 1, 3):
+            assert_close(runner.run([normal(length, 3)]), [-normal(length, 3).T])
 
 
 @on_all_runtimes

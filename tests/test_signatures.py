@@ -159,7 +159,7 @@ def test_a_shared_subgraph_is_pinned_as_far_as_all_its_callers_agree(shapes, exp
 
 
 def test_pinning_that_fails_in_one_signature_changes_none():
-    model = two_signatures(length=None)
+    model = two_signatures(lengths=(None, None))
     with pytest.raises(circle.CircleError, match="signature 'second' cannot take these shapes"):
         pin_input_shapes(model, {"x": [1, 4], "a": [2, 4], "b": [2, 5]})
     assert model.graph.inputs[0].shape == (1, None)

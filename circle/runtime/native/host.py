@@ -9,8 +9,10 @@ cannot harm the next. When the caller goes, however that happens, the host stops
 
 from __future__ import annotations
 
+import functools
 import importlib
 import os
+import pickle
 import resource
 import signal
 import socket
@@ -23,7 +25,7 @@ from types import ModuleType
 from typing import NamedTuple
 
 from circle.runtime.native.memory import SharedMemory
-from circle.runtime.native.protocol import Engine, Prepare, Refusal, Settings
+from circle.runtime.native.protocol import REMEMBERED_STEPS, Engine, Prepare, Refusal, Settings
 
 # On the control socket, a number asks to stop that worker, and is answered with its exit code.
 # `START` comes with a worker's `Descriptors`, and is answered with its process id.
@@ -96,8 +98,9 @@ def _work(module: ModuleType, folder: Path, descriptors: Descriptors) -> None:
     settings: Settings = channel.recv()
     model_path = Path(f"/dev/fd/{descriptors.model}")
     engine: Engine = module.Engine(model_path, settings, SharedMemory(descriptors.memory), folder)
+    decode = functools.lru_cache(REMEMBERED_STEPS)(pickle.loads)
     while True:
-        request = channel.recv()
+        request = decode(channel.recv_bytes())
         try:
             if isinstance(request, Prepare):
                 engine.prepare(request.entry)

@@ -10,8 +10,8 @@ import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
 from circle.ir.arrays import Array
-from circle.runtime.native.memory import SharedMemory, Slot
-from circle.runtime.native.protocol import Entry, Run, Settings, Value
+from circle.runtime.native.memory import SharedMemory, Slot, slot_for
+from circle.runtime.native.protocol import Entry, Outputs, Run, Settings
 
 
 class _Tensors(NamedTuple):
@@ -47,7 +47,7 @@ class Engine:
         if not entry.resizable:
             self._allocate(entry, {})
 
-    def run(self, request: Run) -> list[Value]:
+    def run(self, request: Run) -> Outputs:
         entry = request.entry
         values = [self._memory.view(value) if isinstance(value, Slot) else value for value in request.inputs]
         tensors = self._allocate(entry, {index: values[index].shape for index in entry.resizable})
@@ -81,25 +81,26 @@ class Engine:
 
     def _output(self, index: int, subgraph: int) -> Array:
         value: Array
-        is_text = np.dtype(self._native.TensorType(index, subgraph)).kind in "OSU"
-        shape = self._native.TensorSize(index, subgraph)
-        if is_text:
+        dtype = np.dtype(self._native.TensorType(index, subgraph))
+        shape = self._native.TensorSize(index, subgraph).tolist()
+        if dtype.kind in "OSU":
             value = self._native.GetTensor(index, subgraph).astype(object)
         elif 0 in shape:  # It has no memory to view.
-            value = np.empty(shape, self._native.TensorType(index, subgraph))
+            value = np.empty(shape, dtype)
         else:
             value = self._native.tensor(self._native, index, subgraph)
         return value
 
-    def _hand_over(self, outputs: Sequence[Array], request: Run) -> list[Value]:
-        values: list[Value] = []
+    def _hand_over(self, outputs: Sequence[Array], request: Run) -> Outputs:
+        values: Outputs = []
         free = request.free
         for index, output in enumerate(outputs):
             destination = request.destinations.get(index)
             if output.dtype == object:
                 values.append(output)
-            elif destination is not None and destination.size == output.nbytes:
-                values.append(self._memory.put(output, destination.offset))
+            elif destination is not None and destination == slot_for(output, destination.offset):
+                self._memory.view(destination)[...] = output
+                values.append(None)
             else:
                 slot = self._memory.put(output, free)
                 free = slot.end

@@ -42,6 +42,13 @@ def aligned(offset: int) -> int:
     return -(-offset // _ALIGNMENT) * _ALIGNMENT
 
 
+def slot_for(value: Array, offset: int) -> Slot:
+    """Room for an array at `offset`, or just after it."""
+    # Only its name tells bfloat16 from two plain bytes.
+    dtype = value.dtype.name if value.dtype.kind == "V" else value.dtype.str
+    return Slot(aligned(offset), dtype, value.shape)
+
+
 def nameless_file() -> BinaryIO:
     """A file that goes when its last holder does, however that ends. It lies in memory where the system allows."""
     if hasattr(os, "memfd_create"):
@@ -63,19 +70,9 @@ class SharedMemory:
 
     def put(self, value: Array, offset: int) -> Slot:
         """Copy an array to `offset`, or just after it."""
-        slot = Slot(aligned(offset), _type_code(value), value.shape)
+        slot = slot_for(value, offset)
         self.view(slot)[...] = value
         return slot
-
-    def find(self, value: Array) -> Slot | None:
-        """Where an array lies, if it is a row-major one in this memory."""
-        if value.base is None or not value.flags.c_contiguous:
-            return None
-        address = value.ctypes.data
-        for mapping in self._mappings:
-            if 0 <= address - mapping.address < len(mapping.memory):
-                return Slot(address - mapping.address, _type_code(value), value.shape)
-        return None
 
     def close(self) -> None:
         """The memory goes with the last array that views it."""
@@ -90,8 +87,3 @@ class SharedMemory:
         memory = mmap.mmap(self._descriptor, size)
         self._mappings.append(_Mapping(memory, np.frombuffer(memory, np.uint8).ctypes.data))
         return self._mappings[-1]
-
-
-def _type_code(value: Array) -> str:
-    # Only its name tells bfloat16 from two plain bytes.
-    return value.dtype.name if value.dtype.kind == "V" else value.dtype.str

@@ -6,19 +6,21 @@ This calls the C API, because the Python API corrupts outputs that also feed oth
 from __future__ import annotations
 
 import ctypes
+import dataclasses
 import functools
 import importlib.util
 import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from circle.runtime.native.memory import SharedMemory, Slot, aligned
-from circle.runtime.native.protocol import Entry, Run, Settings, Value
+from circle.runtime.native.protocol import REMEMBERED_STEPS, Entry, Outputs, Run, Settings
 from circle.support import limits
 
 # By `NNFW_TYPE`. The first uint8, the int8 and the int16 are quantized.
-_TYPES = ("float32", "int32", "uint8", "bool", "uint8", "int64", "int8", "int16")
+_TYPES = ("<f4", "<i4", "|u1", "|b1", "|u1", "<i8", "|i1", "<i2")
 _OUTPUT_TOO_SMALL = 5
 # onert learns some outputs' sizes only as it runs, so each gets this much more than it should need.
 _FIRST_HEADROOM = 16 << 20
@@ -28,6 +30,19 @@ _HEADROOM_GROWTH = 8
 class _TensorInfo(ctypes.Structure):
     # The API has room for six dimensions, and writes as many as the tensor has.
     _fields_ = (("dtype", ctypes.c_int), ("rank", ctypes.c_int), ("dims", ctypes.c_int * 256))
+
+
+class _Region(NamedTuple):
+    offset: int
+    address: int
+    size: int
+
+
+class _Layout(NamedTuple):
+    """The memory of a step's inputs and outputs."""
+
+    inputs: list[_Region]
+    outputs: list[_Region]
 
 
 class StatusError(Exception):
@@ -57,6 +72,7 @@ class Session:
 
     def __init__(self, path: Path) -> None:
         self._handle = ctypes.c_void_p()
+        self._info = _TensorInfo()
         _library().nnfw_create_session(ctypes.byref(self._handle))
         self.call("load_model_from_file", os.fsencode(path))
         self.call("set_available_backends", b"cpu")
@@ -77,7 +93,7 @@ class Session:
 
     def output_at(self, index: int, offset: int) -> Slot:
         """An output's type and shape: those of the last run, or else those that onert expects."""
-        info = _TensorInfo()
+        info = self._info
         self.call("output_tensorinfo", index, ctypes.byref(info))
         return Slot(offset, _TYPES[info.dtype], tuple(info.dims[: info.rank]))
 
@@ -101,6 +117,7 @@ class Engine:
         self._key: str | None = None
         self._prepared_shapes: dict[int, tuple[int, ...]] = {}
         self._expected_outputs: list[Slot] = []
+        self._layouts: dict[Run, _Layout] = {}
         self._misreported = _misreported_outputs(settings.package)
         self._headroom = _FIRST_HEADROOM
         if settings.threads is not None:
@@ -111,19 +128,17 @@ class Engine:
         if not entry.resizable:
             self._session_for(entry, {})
 
-    def run(self, request: Run) -> list[Value]:
-        inputs = [value for value in request.inputs if isinstance(value, Slot)]
-        if len(inputs) != len(request.inputs):
-            raise ValueError("it takes no strings")
-        shapes = {index: inputs[index].shape for index in request.entry.resizable}
+    def run(self, request: Run) -> Outputs:
+        shapes = {index: request.inputs[index].shape for index in request.entry.resizable}
         if self._misreported and shapes != self._prepared_shapes:
             self._close()
         session = self._session_for(request.entry, shapes)
         for index, shape in shapes.items():
             session.resize(index, shape)
-        for index, slot in enumerate(inputs):
-            session.bind("input", index, self._memory.address(slot.offset, slot.size), slot.size)
-        offsets = self._bind_outputs(session, request)
+        layout = self._layout_for(request)
+        for side, regions in (("input", layout.inputs), ("output", layout.outputs)):
+            for index, region in enumerate(regions):
+                session.bind(side, index, region.address, region.size)
         try:
             session.call("run")
         except _OutputTooSmallError:
@@ -131,30 +146,47 @@ class Engine:
                 raise
             self._headroom *= _HEADROOM_GROWTH
             self._close()  # A run that broke off leaves its tensors half resized.
-            return self.run(request._replace(destinations={}))
-        return [self._output(session, index, offset) for index, offset in enumerate(offsets)]
+            return self.run(dataclasses.replace(request, destinations={}))
+        outputs: Outputs = []
+        for index, region in enumerate(layout.outputs):
+            slot = self._output(session, index, region.offset)
+            outputs.append(None if slot == request.destinations.get(index) else slot)
+        return outputs
 
     def _output(self, session: Session, index: int, offset: int) -> Slot:
         if index in self._misreported:
             return self._expected_outputs[index]._replace(offset=offset)
         return session.output_at(index, offset)
 
-    def _bind_outputs(self, session: Session, request: Run) -> list[int]:
-        offsets = []
+    def _layout_for(self, request: Run) -> _Layout:
+        if request not in self._layouts:
+            if len(self._layouts) >= REMEMBERED_STEPS:
+                self._layouts.clear()
+            self._layouts[request] = _Layout(self._input_regions(request), self._output_regions(request))
+        return self._layouts[request]
+
+    def _input_regions(self, request: Run) -> list[_Region]:
+        slots = [value for value in request.inputs if isinstance(value, Slot)]
+        if len(slots) != len(request.inputs):
+            raise ValueError("it takes no strings")
+        return [self._region(slot.offset, slot.size) for slot in slots]
+
+    def _output_regions(self, request: Run) -> list[_Region]:
+        regions = []
         free = request.free
         for index, expected in enumerate(self._expected_outputs):
-            expected_size = expected.size if min(expected.shape, default=0) >= 0 else 0
+            is_unknown = any(size < 0 for size in expected.shape)
+            expected_size = 0 if is_unknown else expected.size
             destination = request.destinations.get(index)
             if destination is not None and destination.size >= expected_size:
-                offset = destination.offset
-                size = destination.size
+                regions.append(self._region(destination.offset, destination.size))
             else:
-                offset = aligned(free)
-                size = expected_size + self._headroom
-                free = offset + size
-            session.bind("output", index, self._memory.address(offset, size), size)
-            offsets.append(offset)
-        return offsets
+                regions.append(self._region(aligned(free), expected_size + self._headroom))
+                free = regions[-1].offset + regions[-1].size
+        return regions
+
+    def _region(self, offset: int, size: int) -> _Region:
+        return _Region(offset, self._memory.address(offset, size), size)
 
     def _session_for(self, entry: Entry, shapes: dict[int, tuple[int, ...]]) -> Session:
         """A prepared session that is set to run `entry`."""
@@ -196,3 +228,4 @@ class Engine:
         if self._session is not None:
             self._session.call("close_session")
         self._session = None
+        self._layouts.clear()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 from circle.ir.arrays import Array
@@ -44,8 +45,9 @@ class Prepare(NamedTuple):
     entry: Entry
 
 
-class Run(NamedTuple):
-    """A request for one step. The answer is a `Value` for each output."""
+@dataclass(frozen=True, eq=False)
+class Run:
+    """A request for one step. An engine gets the same object when the same request comes again."""
 
     entry: Entry
     inputs: list[Value]
@@ -62,6 +64,11 @@ class Refusal(NamedTuple):
 
 # Strings have no fixed size, so they travel in the message.
 Value = Slot | Array
+# Each output of a step. None is one that fills its destination, in that type and shape.
+Outputs = list[Value | None]
+
+# Steps repeat, often in turns, so both sides remember what they worked out for this many.
+REMEMBERED_STEPS = 16
 
 
 class Engine(Protocol):
@@ -69,4 +76,4 @@ class Engine(Protocol):
 
     def prepare(self, entry: Entry) -> None: ...
 
-    def run(self, request: Run) -> list[Value]: ...
+    def run(self, request: Run) -> Outputs: ...

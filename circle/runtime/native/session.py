@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import pickle
+from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,9 +13,21 @@ from circle.analysis.effects import own_state
 from circle.ir import EntryPoint, Model
 from circle.ir.arrays import Array
 from circle.runtime.feeding import has_any_rank, signature_names
-from circle.runtime.native.memory import Slot, aligned
-from circle.runtime.native.protocol import Entry, Prepare, Run, Value
+from circle.runtime.native.memory import Slot, slot_for
+from circle.runtime.native.protocol import REMEMBERED_STEPS, Entry, Prepare, Run, Value
 from circle.runtime.native.workers import Worker
+
+
+class _Buffer(NamedTuple):
+    array: Array
+    slot: Slot
+
+
+class _Step(NamedTuple):
+    """A request, and where each input that is not a buffer must be copied before it is sent."""
+
+    request: bytes
+    staging: dict[int, Array]
 
 
 class NativeSession:
@@ -23,11 +37,15 @@ class NativeSession:
         self._model = model
         self._worker = worker
         self._memory = worker.memory
+        # By the identity of their arrays.
+        self._buffers: dict[int, _Buffer] = {}
         self._buffers_end = 0
+        self._steps: dict[Hashable, _Step] = {}
+        # Of several signatures for one subgraph the last counts, as in onert.
         self._entries = {entry.graph: _entry(model, entry) for entry in model.entry_points()}
 
     def prepare(self, entry: EntryPoint) -> None:
-        self._worker.ask(Prepare(self._entries[entry.graph]))
+        self._worker.ask(pickle.dumps(Prepare(self._entries[entry.graph])))
 
     def reset(self, entry: EntryPoint) -> None:
         # Neither runtime can clear all of its state, except by loading the model again.
@@ -36,55 +54,71 @@ class NativeSession:
 
     def close(self) -> None:
         self._worker.close()
+        self._buffers.clear()
+        self._steps.clear()
 
     def zeros(self, shape: Sequence[int], dtype: DTypeLike) -> Array:
         self._worker.require_open()
         slot = self._memory.put(np.zeros(shape, dtype), self._buffers_end)
         self._buffers_end = slot.end
-        return self._memory.view(slot)
+        self._steps.clear()  # They staged their inputs here.
+        array = self._memory.view(slot)
+        self._buffers[id(array)] = _Buffer(array, slot)
+        return array
 
     def run(self, entry: EntryPoint, inputs: Sequence[Array], into: Mapping[int, Array]) -> list[Array]:
         self._worker.require_open()
-        values: list[Value] = []
-        free = self._buffers_end
-        for array in inputs:
-            value = array if array.dtype == object else self._memory.find(array)
-            if value is None:
-                value = self._memory.put(array, free)
-                free = value.end
-            values.append(value)
-        destinations = self._destinations(into, values)
-        answer = self._worker.ask(Run(self._entries[entry.graph], values, destinations, free))
+        step = self._step_for(entry, inputs, into)
+        for index, place in step.staging.items():
+            place[...] = inputs[index]
         outputs = []
-        for index, value in enumerate(answer):
-            if not isinstance(value, Slot):
-                outputs.append(value)
-            elif index in destinations and _is_same(value, destinations[index]):
+        for index, value in enumerate(self._worker.ask(step.request)):
+            if value is None:
                 outputs.append(into[index])
-            else:
+            elif isinstance(value, Slot):
                 outputs.append(self._memory.view(value).copy())
+            else:
+                outputs.append(value)
         return outputs
 
-    def _destinations(self, into: Mapping[int, Array], inputs: Sequence[Value]) -> dict[int, Slot]:
-        """The arrays of `into` that the runtime can write while it still reads the inputs."""
-        spans = [(value.offset, value.end) for value in inputs if isinstance(value, Slot)] if into else []
+    def _step_for(self, entry: EntryPoint, inputs: Sequence[Array], into: Mapping[int, Array]) -> _Step:
+        if any(array.dtype.hasobject for array in inputs):
+            return self._plan(entry, inputs, into)  # The request holds the strings themselves.
+        buffers = self._buffers
+        sources = tuple([id(array) if id(array) in buffers else (array.dtype, array.shape) for array in inputs])
+        targets = tuple([(index, id(array)) for index, array in into.items() if id(array) in buffers])
+        key = (entry.graph, sources, targets)
+        if key not in self._steps:
+            if len(self._steps) >= REMEMBERED_STEPS:
+                self._steps.clear()
+            self._steps[key] = self._plan(entry, inputs, into)
+        return self._steps[key]
+
+    def _plan(self, entry: EntryPoint, inputs: Sequence[Array], into: Mapping[int, Array]) -> _Step:
+        values: list[Value] = []
+        staging = {}
+        free = self._buffers_end
+        for index, array in enumerate(inputs):
+            if array.dtype.hasobject:
+                values.append(array)
+            elif id(array) in self._buffers:
+                values.append(self._buffers[id(array)].slot)
+            else:
+                slot = slot_for(array, free)
+                free = slot.end
+                staging[index] = self._memory.view(slot)
+                values.append(slot)
+        # A runtime writes outputs while it still reads inputs, so no buffer may serve twice.
+        taken = set(map(id, inputs))
         destinations = {}
         for index, array in into.items():
-            slot = self._memory.find(array)
-            if slot is None or slot.offset != aligned(slot.offset):
-                continue
-            slot_end = slot.end
-            if all(end <= slot.offset or slot_end <= start for start, end in spans):
-                destinations[index] = slot
-        return destinations
-
-
-def _is_same(one: Slot, other: Slot) -> bool:
-    return one.offset == other.offset and one.shape == other.shape and np.dtype(one.dtype) == other.dtype
+            if id(array) in self._buffers and id(array) not in taken:
+                destinations[index] = self._buffers[id(array)].slot
+                taken.add(id(array))
+        return _Step(pickle.dumps(Run(self._entries[entry.graph], values, destinations, free)), staging)
 
 
 def _entry(model: Model, entry: EntryPoint) -> Entry:
-    """Of several signatures for one subgraph, onert keeps the last. The last is also the one that a session keeps."""
     names = signature_names(entry)
     inputs = entry.graph.inputs
     resizable = [index for index, tensor in enumerate(inputs) if None in tensor.shape or has_any_rank(tensor)]

@@ -18,7 +18,7 @@ from typing import BinaryIO
 
 from circle.runtime.native.host import NUMBER, START, Descriptors
 from circle.runtime.native.memory import SharedMemory, nameless_file
-from circle.runtime.native.protocol import CrashedError, Prepare, Refusal, RefusedError, Run, Settings, Value
+from circle.runtime.native.protocol import CrashedError, Outputs, Refusal, RefusedError, Settings
 from circle.support.errors import CircleError
 from circle.support.text import printable
 
@@ -137,7 +137,8 @@ class Worker:
         self._finalizer = weakref.finalize(self, self._host.forget, self._process)
         self._channel.send(settings)
 
-    def ask(self, request: Prepare | Run) -> list[Value]:
+    def ask(self, request: bytes) -> Outputs:
+        """The answer to a pickled `Prepare` or `Run`."""
         self.require_open()
         log_start = os.fstat(self._log.fileno()).st_size
         try:
@@ -168,11 +169,11 @@ class Worker:
             resource.close()
         return exit_code
 
-    def _exchange(self, request: Prepare | Run) -> list[Value] | Refusal:
-        self._channel.send(request)
+    def _exchange(self, request: bytes) -> Outputs | Refusal:
+        self._channel.send_bytes(request)
         if not self._channel.poll(self._timeout):
             raise TimeoutError
-        answer: list[Value] | Refusal = self._channel.recv()
+        answer: Outputs | Refusal = self._channel.recv()
         return answer
 
     def _crash(self, log: str) -> CrashedError:
