@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Hashable, Mapping, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,7 +15,9 @@ from circle.ir.arrays import Array
 from circle.runtime.feeding import has_any_rank, signature_names
 from circle.runtime.native.memory import Slot, slot_for
 from circle.runtime.native.protocol import REMEMBERED_STEPS, Entry, Prepare, Run, Value
-from circle.runtime.native.workers import Worker
+
+if TYPE_CHECKING:
+    from circle.runtime.native.workers import Worker
 
 
 class _Buffer(NamedTuple):
