@@ -1,5 +1,6 @@
 """A set of files is the old one or the new one, whatever happens while it is written."""
 
+import inspect
 import itertools
 import os
 import subprocess
@@ -15,10 +16,6 @@ OLD = {"kept": "old 1", "gone": "old 2", "inner/list": "old 3"}
 NEW = {"kept": "new 1", "added": "new 2", "inner/list": "new 3"}
 CALLS = ("mkdir", "rmdir", "link", "symlink", "replace", "unlink")
 
-# For each n in turn, a child writes the new set in folder n, and is killed at its nth change to the disk.
-KILLED_AT_EACH_STEP = f"""
-import itertools, os, signal, sys
-from circle.files.fileset import FileSet
 
 def write(folder, contents):
     with FileSet(folder) as files:
@@ -27,6 +24,13 @@ def write(folder, contents):
             with files.open(name) as output:
                 output.write(text.encode())
 
+
+# For each n in turn, a child writes the new set in folder n, and is killed at its nth change to the disk.
+KILLED_AT_EACH_STEP = f"""
+import itertools, os, signal, sys
+from circle.files.fileset import FileSet
+
+{inspect.getsource(write)}
 def deadly(call, calls, last):
     def counted(*arguments, **options):
         if next(calls) == last:
@@ -46,14 +50,6 @@ for step in itertools.count():
     if os.wait()[1] != signal.SIGKILL:
         break
 """
-
-
-def write(folder, contents):
-    with FileSet(folder) as files:
-        files.supersede("gone")
-        for name, text in contents.items():
-            with files.open(name) as output:
-                output.write(text.encode())
 
 
 def seen(folder):

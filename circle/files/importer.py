@@ -90,7 +90,7 @@ class _Importer:
             operator_codes=[(code, index in self._used_codes) for index, (_, code) in enumerate(self._codes)],
             empty_vectors=[name for name, value in vars(self._root).items() if value == ()],
             is_tflite=self._is_tflite,
-            understated_versions=understated_versions(model),
+            understated_versions=understated_versions(model, is_tflite=self._is_tflite),
             external_buffer_groups=self._root.external_buffer_groups,
             external_buffers=self._root.external_buffers,
         )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import TypeVar
 
 from circle.files.formats import FileFormat
@@ -20,7 +20,7 @@ Code = tuple[Opcode, int, str | None]
 class Numbering:
     def __init__(self, model: Model, file_format: FileFormat) -> None:
         self.graphs = _numbered(model.graphs)
-        self.tensors = {graph: _numbered(_tensors_of(graph)) for graph in model.graphs}
+        self.tensors = {graph: _tensor_numbers(graph) for graph in model.graphs}
         self.metadata = dict.fromkeys([entry.buffer for entry in model.metadata] + model.metadata_buffers)
 
         tensors = [tensor for numbers in self.tensors.values() for tensor in numbers]
@@ -66,11 +66,15 @@ def _numbered(items: Iterable[T], start: int = 0) -> dict[T, int]:
     return numbers
 
 
-def _tensors_of(graph: Graph) -> Iterator[Tensor]:
+def _tensor_numbers(graph: Graph) -> dict[Tensor, int]:
     tensors = graph.tensors
-    yield from tensors
-    parameters = (parameter for tensor in tensors for parameter in tensor.block_parameters)
-    yield from dict.fromkeys(parameter for parameter in parameters if parameter and parameter not in graph)
+    numbers = {tensor: number for number, tensor in enumerate(tensors)}
+    # Scales and zero points may have been given to a tensor after it joined the graph.
+    for tensor in tensors:
+        for parameter in tensor.block_parameters:
+            if parameter is not None:
+                numbers.setdefault(parameter, len(numbers))
+    return numbers
 
 
 def _code(op: Operator, model: Model, file_format: FileFormat) -> Code:

@@ -121,7 +121,7 @@ class Reader:
         inline = unpack(self._data, position)
         if seen is not None and inline in seen:
             return seen[inline]  # type: ignore[no-any-return]
-        values = dict(zip(names, inline, strict=False))
+        values = dict(zip(names, inline))  # noqa: B905  The keyword would cost a tenth of the time.
         for name, offset, decode in decoders:
             values[name] = decode(values[name], position + offset, values)
         for tag in tags:
@@ -209,11 +209,12 @@ class Reader:
         short = _short_vectors(code)
 
         def decode(jump: int, at: int, _: object) -> tuple[Any, ...]:
-            length: int = _offset_at(data, at + jump)[0]
+            position = at + jump
+            length: int = _offset_at(data, position)[0]
             if length >= _SHORT:
-                return self._vector(at + jump, code)
+                return self._vector(position, code)
             self._budget -= length * size
-            return short[length](data, at + jump + 4)
+            return short[length](data, position + 4)
 
         return decode
 
@@ -222,9 +223,10 @@ class Reader:
         return length
 
     def _bytes(self, position: int) -> bytes:
-        length = self._length(position)
-        self._claim(position + 4, length)
-        return self._data[position + 4 : position + 4 + length]
+        (length,) = _offset_at(self._data, position)
+        start = position + 4
+        self._claim(start, length)
+        return self._data[start : start + length]
 
     def _vector(self, position: int, code: str) -> tuple[Any, ...]:
         layout = f"<{self._length(position)}{code}"

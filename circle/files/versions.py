@@ -243,9 +243,9 @@ def needed_version(op: Operator) -> int:
     return max(op.version, _LOWEST.get(op.opcode, 1))
 
 
-def understated_versions(model: Model) -> frozenset[tuple[Opcode, int, int]]:
+def understated_versions(model: Model, *, is_tflite: bool) -> frozenset[tuple[Opcode, int, int]]:
     """Where the writer of a file chose a lower version than we would: the opcode, its choice, and ours."""
-    if model.description in _WRITERS_WITHOUT_VERSIONS:
+    if not is_tflite and model.description in _WRITERS_WITHOUT_VERSIONS:
         return frozenset()
     choices = {(op.opcode, op.version, needed_version(op)) for op in model.all_operators()}
     return frozenset((opcode, own, ours) for opcode, own, ours in choices if _LOWEST.get(opcode, 1) <= own < ours)

@@ -20,6 +20,8 @@ ALIGNMENT = 16
 _PADDINGS = [bytes(size) for size in range(ALIGNMENT)]
 _Write = Callable[["Writer", Field, Any], int]
 _pack_offset = struct.Struct("<I").pack
+_SHORT = 8
+_SHORT_VECTORS = [struct.Struct(f"<I{length}i").pack for length in range(_SHORT)]
 
 
 class Placed(int):
@@ -34,13 +36,6 @@ class _Cell(NamedTuple):
     field: Field
 
 
-class _Pointer(NamedTuple):
-    cell: int
-    offset_in_table: int
-    field: Field
-    write: _Write
-
-
 class _Layout(NamedTuple):
     """How to write every table of one type with the same fields present."""
 
@@ -49,7 +44,8 @@ class _Layout(NamedTuple):
     vtable: bytes
     # For each cell, the field that gives its value.
     names: tuple[str, ...]
-    pointers: tuple[_Pointer, ...]
+    # The cells that point elsewhere: index, offset in the table, field, and its writer. Plain tuples unpack faster.
+    pointers: tuple[tuple[int, int, Field, _Write], ...]
     tag_cells: tuple[tuple[int, Field], ...]
     # The cells that hold a TensorType, if the format has numbers of its own for some.
     type_cells: tuple[int, ...]
@@ -84,7 +80,7 @@ def _layout(dialect: Dialect, table: type[Table], present: tuple[str, ...]) -> _
         if slot != field.slot:
             tag_cells.append((index, field))
         elif field.kind is not Kind.SCALAR:
-            pointers.append(_Pointer(index, offsets[slot], field, _WRITERS[field.kind]))
+            pointers.append((index, offsets[slot], field, _WRITERS[field.kind]))
         elif field.enum is TensorType and dialect.type_numbers:
             type_cells.append(index)
     packer = struct.Struct(codes)
@@ -133,6 +129,12 @@ class Writer:
         return data if isinstance(data, Placed) else self._sequence(len(data), data, field.align)
 
     def _vector(self, field: Field, values: Sequence[float]) -> int:
+        if field.code == "i" and len(values) < _SHORT and not self._size % 4:
+            # Shapes and operands make up most of a file, and usually need no padding.
+            chunk = _SHORT_VECTORS[len(values)](len(values), *values)
+            self._chunks.append(chunk)
+            self._size += len(chunk)
+            return self._size
         data = struct.pack(f"<{len(values)}{field.code}", *values)
         return self._sequence(len(values), data, 8 if field.code in "qQd" else 4)
 
@@ -151,13 +153,14 @@ class Writer:
             return member.tag
         if field.name not in self._tags:
             self._tags[field.name] = {table: tag for tag, table in field.members.items()}
-        if type(member) not in self._tags[field.name]:
+        tag = self._tags[field.name].get(type(member))
+        if tag is None:
             raise CircleError(f"{type(member).__name__} cannot be stored as {field.name}")
-        return self._tags[field.name][type(member)]
+        return tag
 
     def _table(self, table: Table) -> int:
         given = table.__dict__
-        key = type(table), tuple([name for name in given if given[name] is not None])
+        key = type(table), tuple([name for name, value in given.items() if value is not None])
         layout = self._layouts.get(key)
         if layout is None:
             layout = self._layouts[key] = _layout(self._dialect, *key)
@@ -169,15 +172,16 @@ class Writer:
             values[index] = self._tag(field, values[index])
         for index, _, field, write in pointers:
             values[index] = write(self, field, values[index])
-        if vtable not in self._vtables:
+        vtable_position = self._vtables.get(vtable)
+        if vtable_position is None:
             self._pad(0, 2)
-            self._vtables[vtable] = self._put(vtable)
+            vtable_position = self._vtables[vtable] = self._put(vtable)
         padding = -(self._size + packer.size) % align
         self._size += padding + packer.size
         position = self._size
         for index, offset, _, _ in pointers:
             values[index] = position - offset - values[index]
-        self._chunks.append(packer.pack(self._vtables[vtable] - position, *values) + _PADDINGS[padding])
+        self._chunks.append(packer.pack(vtable_position - position, *values) + _PADDINGS[padding])
         return position
 
 

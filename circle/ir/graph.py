@@ -324,6 +324,8 @@ def stored_shape_of(tensor: Tensor) -> StoredShape:
     """The `shape` and `shape_signature` fields for a tensor."""
     stored = tensor.stored_shape
     shape = tensor.shape
+    if stored and stored[0] == shape and stored[1] is None:  # The usual case.
+        return stored
     has_data = tensor.buffer is not None and None not in shape and (bool(tensor.buffer) or 0 in shape)
     if stored and shape_from_stored(stored, has_data) == shape:
         return stored
