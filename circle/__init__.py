@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     from circle import layout, schema
     from circle.builder import GraphBuilder
     from circle.editing.extraction import extract
+    from circle.editing.interface import add_outputs, change_outputs, rename
+    from circle.editing.merging import merge
     from circle.files.importer import load
     from circle.ir import Graph, Model, Operator, Signature, Tensor
     from circle.ir.findings import Finding
@@ -16,23 +18,30 @@ if TYPE_CHECKING:
     from circle.optimizer import OptimizeReport, optimize
     from circle.partitioning.assignment import Assignment
     from circle.partitioning.joining import load_parts
+    from circle.partitioning.packing import pack
     from circle.partitioning.partitioner import Partition, partition
+    from circle.quantization.quantizer import quantize
+    from circle.quantization.report import QuantizeReport
     from circle.recipe.compiler import compile_recipe, load_recipe
     from circle.recipe.printer import to_recipe
     from circle.reports.verification import verify
     from circle.runtime.diff import diff
+    from circle.runtime.generation import generate
     from circle.runtime.interpreter import Interpreter
     from circle.runtime.plan import Step
+    from circle.runtime.quality import measure_quality
+    from circle.runtime.runners import CrashedError, RefusedError, Runner, open_runner
     from circle.runtime.seeding import seeded_inputs
     from circle.saving import save
     from circle.schema import TensorType
     from circle.support.errors import CircleError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Assignment",
     "CircleError",
+    "CrashedError",
     "Finding",
     "Graph",
     "GraphBuilder",
@@ -42,19 +51,31 @@ __all__ = [
     "Operator",
     "OptimizeReport",
     "Partition",
+    "QuantizeReport",
+    "RefusedError",
+    "Runner",
     "Signature",
     "Step",
     "Tensor",
     "TensorType",
+    "add_outputs",
+    "change_outputs",
     "compile_recipe",
     "diff",
     "extract",
+    "generate",
     "layout",
     "load",
     "load_parts",
     "load_recipe",
+    "measure_quality",
+    "merge",
+    "open_runner",
     "optimize",
+    "pack",
     "partition",
+    "quantize",
+    "rename",
     "save",
     "schema",
     "seeded_inputs",
@@ -65,31 +86,33 @@ __all__ = [
 # Each name is imported when it is first used, so that a command loads only what it needs.
 _MODULES = {
     "builder": "GraphBuilder",
-    "reports.verification": "verify",
-    "support.errors": "CircleError",
-    "saving": "save",
+    "editing.extraction": "extract",
+    "editing.interface": "add_outputs change_outputs rename",
+    "editing.merging": "merge",
     "files.importer": "load",
-    "ir.findings": "Finding",
     "ir": "Graph Model Operator Signature Tensor",
+    "ir.findings": "Finding",
     "ir.opcodes": "Opcode",
     "optimizer": "OptimizeReport optimize",
     "partitioning.assignment": "Assignment",
-    "editing.extraction": "extract",
-    "partitioning.partitioner": "Partition partition",
     "partitioning.joining": "load_parts",
+    "partitioning.packing": "pack",
+    "partitioning.partitioner": "Partition partition",
+    "quantization.quantizer": "quantize",
+    "quantization.report": "QuantizeReport",
     "recipe.compiler": "compile_recipe load_recipe",
     "recipe.printer": "to_recipe",
+    "reports.verification": "verify",
     "runtime.diff": "diff",
+    "runtime.generation": "generate",
     "runtime.interpreter": "Interpreter",
     "runtime.plan": "Step",
+    "runtime.quality": "measure_quality",
+    "runtime.runners": "CrashedError RefusedError Runner open_runner",
     "runtime.seeding": "seeded_inputs",
+    "saving": "save",
     "schema": "TensorType",
-    "quantization.quantizer": "quantize",
-    "editing.merging": "merge",
-    "editing.interface": "add_outputs change_outputs rename",
-    "runtime.generation": "generate",
-    "runtime.runners": "open_runner",
-    "partitioning.packing": "pack",
+    "support.errors": "CircleError",
 }
 
 if not TYPE_CHECKING:

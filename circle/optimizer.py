@@ -4,22 +4,31 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from circle.analysis.structure import require_sound
+from circle.editing.batches import pin_single_batch
 from circle.editing.pinning import pin_input_shapes
 from circle.ir import Model, copy_model
 from circle.ir.metadata import drop_positional_metadata
+from circle.ir.opcodes import Opcode
 from circle.ir.snapshot import restored_on_error
 from circle.passes import flag_of, select_passes
 from circle.passes.cleanup.folding import FOLD_SHAPE_ARITHMETIC
 from circle.passes.journal import Journal
 from circle.passes.pipeline import run_passes
-from circle.rewrite.rules import Pass
+from circle.passes.rope.stages import FUSE_ROPE, with_rope_stages
+from circle.rewrite.rules import Pass, Policy
+from circle.saving import fit_to_format
+from circle.schema import RoPEMode
+from circle.support.errors import CircleError
 from circle.targets import DEFAULT_POLICY, find_target
 
 if TYPE_CHECKING:
     from circle.runtime.feeding import Inputs
+
+# One of ONE's switches. It pins shapes, so it is no pass.
+SINGLE_BATCH = "dynamic-batch-to-single-batch"
 
 
 @dataclass
@@ -34,6 +43,15 @@ class OptimizeReport:
     warnings: list[str]
     # With `verify`, the largest difference between any result before and after.
     largest_difference: float | None = None
+    # With `verify`, a line that says what was run, and where.
+    verification: str | None = None
+
+
+class _Request(NamedTuple):
+    names: list[str]
+    target: str | None
+    input_shapes: Mapping[str, Sequence[int]] | None
+    rope_mode: RoPEMode | str | None
 
 
 def optimize(
@@ -42,54 +60,83 @@ def optimize(
     *,
     target: str | None = None,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
+    rope_mode: RoPEMode | str | None = None,
     verify: bool = False,
     inputs: Inputs | None = None,
     seed: int = 0,
+    runtime: str = "reference",
+    threads: int | None = None,
 ) -> OptimizeReport:
     """Change `model` in place with the named passes: `circle2circle`'s flags, or `O1`.
 
-    With `verify`, the model runs before and after, on `inputs` or on seeded ones. A difference
-    raises `CircleError` and leaves the model as it was.
+    With `verify`, every entry point runs before, on the reference, and after, on `runtime`, with `inputs`
+    or seeded ones. A difference raises `CircleError` and leaves the model as it was.
     """
-    names = [passes] if isinstance(passes, str) else list(passes)
+    request = _Request([passes] if isinstance(passes, str) else list(passes), target, input_shapes, rope_mode)
     if not verify:
-        return _optimize(model, names, target, input_shapes)
-    from circle.runtime.diff import require_same_results
+        return _optimize(model, request)
+    from circle.runtime.diff import describe_verified, require_same_results
+    from circle.runtime.runners import require_runtime
 
+    require_runtime(runtime)
     require_sound(model)
     original = copy_model(model)
     with restored_on_error(model):
-        report = _optimize(model, names, target, input_shapes)
-        differences = require_same_results(original, model, inputs, seed)
+        report = _optimize(model, request)
+        shipped = fit_to_format(model, "tflite") if runtime == "litert" else model
+        differences = require_same_results(original, shipped, inputs, seed, runtime, threads)
     report.largest_difference = max((difference.largest for difference in differences), default=0.0)
+    report.verification = describe_verified(differences, runtime)
     report.warnings += [f"'{each.name}' is only partly verified: {each.remark}" for each in differences if each.remark]
     return report
 
 
-def _optimize(
-    model: Model, names: list[str], target: str | None, input_shapes: Mapping[str, Sequence[int]] | None
-) -> OptimizeReport:
-    passes: list[Pass] = select_passes(names)
-    policy = DEFAULT_POLICY if target is None else find_target(target)
+def _optimize(model: Model, request: _Request) -> OptimizeReport:
+    flags = [*map(flag_of, request.names)]
+    chosen = select_passes([flag for flag in flags if flag != SINGLE_BATCH])
+    policy = DEFAULT_POLICY if request.target is None else find_target(request.target)
     require_sound(model)
-    before = _operator_count(model)
-    journal = Journal([])
-    if passes or target or input_shapes:
+    passes = with_rope_stages(chosen, _rope_mode(model, request, policy, chosen))
+    if flags or passes or request.target or request.input_shapes:
         model.require_supported("cannot change a model that has")
-        if input_shapes:
-            pin_input_shapes(model, input_shapes)
-            passes.insert(0, FOLD_SHAPE_ARITHMETIC)
-        journal = run_passes(model, passes, policy)
-    lines = journal.summary_lines(named=set(map(flag_of, names)))
-    if input_shapes:
-        lines.insert(0, "pinned the input shapes")
+    before = _operator_count(model)
+    lines = _pin(model, request.input_shapes, single_batch=SINGLE_BATCH in flags)
+    if lines:
+        passes.insert(0, FOLD_SHAPE_ARITHMETIC)
+    journal = run_passes(model, passes, policy) if passes or request.target else Journal([])
+    has_changed = bool(lines or journal.rewrite_count)
+    lines += journal.summary_lines(named=flags)
+    if has_changed:
         journal.warnings += drop_positional_metadata(model)
-    elif not journal.rewrite_count:
+    else:
         lines.append("nothing changed")
     after = _operator_count(model)
     separator = "\n" if len(lines) > 2 else "; "
     summary = separator.join([*lines, f"{before} -> {after} operators"])
     return OptimizeReport(before, after, journal.changes(), summary, journal.explanations(), journal.warnings)
+
+
+def _rope_mode(model: Model, request: _Request, policy: Policy, chosen: Sequence[Pass]) -> RoPEMode | None:
+    if request.rope_mode is None:
+        will_have_rope = FUSE_ROPE in chosen or any(op.opcode is Opcode.ROPE for op in model.all_operators())
+        return policy.rope_mode if will_have_rope else None
+    mode = RoPEMode.parse(request.rope_mode)
+    if not mode.is_known:
+        raise CircleError(f"mode {int(mode)} is neither GPT_NEOX nor GPT_J")
+    if policy.rope_mode not in (None, mode):
+        raise CircleError(f"{request.target} has no ROPE in {mode.name} mode")
+    return mode
+
+
+def _pin(model: Model, input_shapes: Mapping[str, Sequence[int]] | None, *, single_batch: bool) -> list[str]:
+    """It returns what the report is to say."""
+    lines = []
+    if input_shapes:
+        pin_input_shapes(model, input_shapes)
+        lines.append("pinned the input shapes")
+    if single_batch and pin_single_batch(model):
+        lines.append("pinned the unknown batch sizes to 1, which changes the interface")
+    return lines
 
 
 def _operator_count(model: Model) -> int:

@@ -45,7 +45,7 @@ def test_every_spelling_fuses_and_keeps_its_values(batch):
 
 @pytest.mark.parametrize("batch", range(BATCHES))
 def test_every_corruption_keeps_its_values(batch, record_property):
-    """The corrupted rotation follows an intact twin, so that a remembered match would be caught too."""
+    """The corrupted rotation follows an intact twin, so that a table shared by mistake would be caught too."""
     runnable = 0
     for seed in range(batch, EXAMPLES, BATCHES):
         build = circle.GraphBuilder()
@@ -84,9 +84,10 @@ def test_onert_never_miscomputes_a_fused_spelling():
         for_onert = copy_model(model)
         circle.optimize(model, "fuse-rope")
         circle.optimize(for_onert, "fuse-rope", target="onert")
-        runs = spelling.mode == "GPT_NEOX" and all(table.size == spelling.width for table in spelling.tables)
+        is_one_position = all(table.size == spelling.width for table in spelling.tables)
+        runs = is_one_position and spelling.mode == "GPT_NEOX"
         outcomes.add(outcome := on_onert(model, spelling.inputs, expected))
         assert outcome == ("MATCH" if runs else "REFUSED"), seed
         assert on_onert(for_onert, spelling.inputs, expected) == "MATCH", seed
-        assert ("ROPE" in kinds(for_onert)) == runs, seed
+        assert ("ROPE" in kinds(for_onert)) == is_one_position, seed
     assert outcomes == {"MATCH", "REFUSED"}

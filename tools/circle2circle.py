@@ -2,39 +2,72 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from typing import Any
 
 import click
 
 import circle
-from circle.passes import O1, PASSES, select_passes
+from circle.files.formats import format_of
+from circle.ir import Model
+from circle.optimizer import SINGLE_BATCH, OptimizeReport
+from circle.passes import PASSES, select_passes
+from circle.passes.listing import description, is_in_o1
+from circle.schema import RoPEMode
 from circle.support.errors import CircleError, about
 from circle.support.text import columns
 from circle.targets import TARGETS
 
-from .common import command, external_option, inputs_option, save_model, say, seed_option, show, warn
+from .common import (
+    command,
+    external_option,
+    inputs_option,
+    make_way_for,
+    require_distinct,
+    runtime_option,
+    save_model,
+    say,
+    seed_option,
+    show,
+    threads_option,
+    warn,
+)
 from .progress import progress
+
+_SHAPE = re.compile(r"(.*)=\s*\[?((?:\s*[0-9]{1,10}\s*[,x])*\s*[0-9]{1,10})\s*\]?\s*", re.DOTALL)
 
 
 def _pass_flags(function: Callable[..., None]) -> Callable[..., None]:
-    for each in reversed(PASSES.values()):
-        function = click.option(f"--{each.flag}", is_flag=True, help=each.summary)(function)
+    """They are left out of --help, which would be all passes."""
+    for flag in PASSES:
+        function = click.option(f"--{flag}", is_flag=True, hidden=True)(function)
     return function
 
 
 def _list_passes(context: click.Context, _: click.Parameter, wanted: bool) -> None:
     if wanted:
-        show(columns([[f"--{each.flag}", "-O1" if each in O1 else "", each.summary] for each in PASSES.values()]))
+        rows = [[f"--{each.flag}", "-O1" if is_in_o1(each) else "", description(each)] for each in PASSES.values()]
+        show(columns(rows))
         context.exit()
 
 
 def _shapes(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, list[int]]:
     shapes = {}
     for text in texts:
-        match = re.fullmatch(r"(.*)=\s*\[?((?:\s*[0-9]{1,10}\s*[,x])*\s*[0-9]{1,10})\s*\]?\s*", text, re.DOTALL)
+        match = _SHAPE.fullmatch(text)
         if not match or match[1] in shapes:
             raise click.BadParameter(f"{text!r} is not NAME=1,128,64, or repeats a name")
         shapes[match[1]] = [int(size) for size in re.findall("[0-9]+", match[2])]
     return shapes
+
+
+def _renames(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
+    names = {}
+    for text in texts:
+        old, equals, new = text.rpartition("=")
+        if not equals or not new or old in names:
+            raise click.BadParameter(f"{text!r} is not OLD=NEW, or repeats a name")
+        names[old] = new
+    return names
 
 
 @command(
@@ -42,14 +75,27 @@ def _shapes(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> di
 )
 @click.argument("source", metavar="INPUT")
 @click.argument("output")
-@click.option("-O1", "--O1", "everything", is_flag=True, help="Run every fusion and clean-up until nothing changes.")
 @click.option(
-    "--target", type=click.Choice(sorted(TARGETS)), help="Make only operators that this runtime computes rightly."
+    "-O1", "--O1", "everything", is_flag=True, help="Run every pass that keeps values, until nothing changes."
 )
-@click.option("--explain", is_flag=True, help="List each rewrite, and each near miss with its reason.")
-@click.option("--verify", is_flag=True, help="Run the model before and after; on a mismatch, write nothing.")
-@inputs_option
-@seed_option
+@click.option(
+    "--list-passes",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_list_passes,
+    help="List the passes, each of which is a flag such as --fuse-rope, and exit.",
+)
+@click.option(
+    "--target",
+    type=click.Choice(sorted(TARGETS)),
+    help="Make a model that this runtime computes rightly.  [default: litert for a .tflite OUTPUT]",
+)
+@click.option(
+    "--rope-mode",
+    type=click.Choice(list(RoPEMode.__members__), case_sensitive=False),
+    help="Write every ROPE in this mode.",
+)
 @click.option(
     "--input-shape",
     "shapes",
@@ -58,51 +104,114 @@ def _shapes(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> di
     callback=_shapes,
     help="Pin an input's unknown dimensions.",
 )
-@external_option
+@click.option(f"--{SINGLE_BATCH}", is_flag=True, help="Pin each input's unknown first dimension to 1.")
+@click.option("--change-outputs", metavar="A,B", help="Make these tensors the outputs.")
+@click.option("--add-output", "added_outputs", multiple=True, metavar="NAME", help="Make this tensor an output too.")
+@click.option("--rename", "renames", multiple=True, metavar="OLD=NEW", callback=_renames, help="Rename a tensor.")
+@click.option("--verify", is_flag=True, help="Run every signature before and after; on a mismatch, write nothing.")
+@inputs_option
+@seed_option
+@runtime_option
+@threads_option
 @click.option(
-    "--list-passes",
+    "--explain",
+    "--verbose",
+    "-V",
+    "explain",
     is_flag=True,
-    is_eager=True,
-    expose_value=False,
-    callback=_list_passes,
-    help="List the passes and exit.",
+    help="List the rewrites, and each near miss with its reason.",
 )
+@click.option("--mute-warnings", is_flag=True, help="Print no warnings.")
+@external_option
 @_pass_flags
 def main(
     source: str,
     output: str,
     everything: bool,
     target: str | None,
-    explain: bool,
+    rope_mode: str | None,
+    shapes: dict[str, list[int]],
+    change_outputs: str | None,
+    added_outputs: tuple[str, ...],
+    renames: dict[str, str],
     verify: bool,
     inputs: str | None,
     seed: int,
-    shapes: dict[str, list[int]],
+    runtime: str,
+    threads: int | None,
+    explain: bool,
+    mute_warnings: bool,
     external_buffers: bool,
     **flags: bool,
 ) -> None:
     """Optimize a circle or TFLite model. Flags may be spelled as in ONE, with underscores."""
-    passes = [flag for flag, is_set in flags.items() if is_set] + (["O1"] if everything else [])
-    try:
-        select_passes(passes)
-    except CircleError as error:
-        raise click.UsageError(str(error)) from None
-    model, values = circle.load(source), None
+    passes = _chosen_passes(flags, everything=everything)
+    if target is None and format_of(output) == "tflite":
+        target = "litert"
     if inputs:
-        from circle.runtime.npz import read_inputs
-
-        values = read_inputs(inputs, model.graph.inputs, model.graph.outputs)
-    progress.stage("optimizing and verifying" if verify or inputs else "optimizing")
+        require_distinct(inputs, output)
+    make_way_for(output)
+    model = circle.load(source)
+    with about(source):
+        warnings = _edit_interface(model, change_outputs, added_outputs, renames)
+    verification = _verification(model, inputs, seed, runtime, threads, external_buffers=external_buffers)
+    verify = verify or bool(inputs) or runtime != "reference"
+    progress.stage("optimizing and verifying" if verify else "optimizing")
     with about(source):
         report = circle.optimize(
-            model, passes, target=target, input_shapes=shapes, verify=verify or bool(inputs), inputs=values, seed=seed
+            model, passes, target=target, input_shapes=shapes, rope_mode=rope_mode, verify=verify, **verification
         )
     save_model(model, output, external_buffers=external_buffers)
-    for line in [*(report.explanations if explain else ()), *report.summary.split("\n")]:
-        say(line)
-    if report.largest_difference is not None:
-        say(f"verified: the largest difference is {report.largest_difference:.3g}")
-    for warning in report.warnings:
+    _print(report, explain=explain, is_edited=bool(change_outputs or added_outputs or renames))
+    warnings += report.warnings
+    if target and (problem := TARGETS[target].file_problem(model)):
+        warnings.append(problem)
+    for warning in () if mute_warnings else dict.fromkeys(warnings):
         warn(warning)
-    if target and model.external_buffers and not TARGETS[target].reads_external_buffers:
-        warn(f"{target} does not read weights that lie after the flatbuffer")
+
+
+def _chosen_passes(flags: dict[str, bool], *, everything: bool) -> list[str]:
+    passes = [flag.replace("_", "-") for flag, is_set in flags.items() if is_set]
+    if everything:
+        passes.append("O1")
+    try:
+        select_passes([flag for flag in passes if flag != SINGLE_BATCH])
+    except CircleError as error:
+        raise click.UsageError(str(error)) from None
+    return passes
+
+
+def _edit_interface(model: Model, outputs: str | None, added: tuple[str, ...], renames: dict[str, str]) -> list[str]:
+    """It returns warnings."""
+    warnings = []
+    if outputs is not None:
+        warnings = circle.change_outputs(model, [name for name in outputs.split(",") if name])
+    if added:
+        circle.add_outputs(model, added)
+    if renames:
+        circle.rename(model, renames)
+    return warnings
+
+
+def _verification(
+    model: Model, inputs: str | None, seed: int, runtime: str, threads: int | None, *, external_buffers: bool
+) -> dict[str, Any]:
+    """The arguments that say how `optimize` is to verify."""
+    if external_buffers and runtime in TARGETS and not TARGETS[runtime].reads_external_buffers:
+        raise CircleError(f"cannot verify: {runtime} does not read weights that lie after the flatbuffer")
+    arguments: dict[str, Any] = {"seed": seed, "runtime": runtime, "threads": threads}
+    if inputs:
+        from circle.runtime.npz import read_given
+
+        arguments["inputs"] = read_given(inputs, model.entry_points())
+    return arguments
+
+
+def _print(report: OptimizeReport, *, explain: bool, is_edited: bool) -> None:
+    for line in report.explanations if explain else ():
+        say(line)
+    summary = report.summary.replace("nothing changed", "changed the interface") if is_edited else report.summary
+    for line in summary.split("\n"):
+        say(line)
+    if report.verification:
+        say(report.verification)

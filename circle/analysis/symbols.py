@@ -32,12 +32,17 @@ _LONGEST_WALK = 64
 class Symbols:
     def __init__(self, specs: Specs) -> None:
         self._specs = specs
-        self._known: dict[tuple[SizeOf, bool], set[SizeOf]] = {}
+        self._known: dict[tuple[SizeOf, bool], dict[SizeOf, None]] = {}
         self._depth = 0
 
     def are_equal(self, first: SizeOf, second: SizeOf, *, or_broadcast: bool = False) -> bool:
         """Whether two sizes are equal or, with `or_broadcast`, the first is 1 and was broadcast to the second."""
-        return not self._names(first, or_broadcast=False).isdisjoint(self._names(second, or_broadcast=or_broadcast))
+        names = self._names(first, or_broadcast=False)
+        return not names.keys().isdisjoint(self._names(second, or_broadcast=or_broadcast))
+
+    def earlier_names(self, size: SizeOf) -> list[SizeOf]:
+        """The same size in this tensor and in those before it, nearest first."""
+        return list(self._names(size, or_broadcast=False))
 
     def takes_whole_axis(self, entry: object, tensor: Tensor, axis: int) -> bool:
         """Whether an entry of an index takes all of an axis, in order."""
@@ -105,11 +110,11 @@ class Symbols:
             return []
         return self._specs.elements(reshape.operands[1]) or []
 
-    def _names(self, size: SizeOf, *, or_broadcast: bool) -> set[SizeOf]:
+    def _names(self, size: SizeOf, *, or_broadcast: bool) -> dict[SizeOf, None]:
         key = (size, or_broadcast)
         if key in self._known:
             return self._known[key]
-        names = self._known[key] = {size}
+        names = self._known[key] = {size: None}
         if self._depth < _LONGEST_WALK:
             self._depth += 1
             for earlier in self._one_step_back(size, or_broadcast):

@@ -56,6 +56,8 @@ class Journal:
             self.warnings.append(f"{flag} left {counted(count, 'place')} unchanged: {reason}")
         remaining = Counter(op.opcode for op in model.all_operators())
         for each in self._passes:
+            if each.caveat and self._labels[each.flag]:
+                self.warnings.append(f"{each.flag} {each.caveat}")
             if each.removes is not None and remaining[each.removes]:
                 self.warnings.append(f"{remaining[each.removes]} {each.removes.name} could not be decomposed")
 

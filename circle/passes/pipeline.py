@@ -28,8 +28,9 @@ class _Pipeline:
         self._drivers = [Driver(self.facts, graph, self._policy) for graph in self._model.graphs]
 
     def run_until_stable(self, passes: Sequence[Pass]) -> None:
+        repeated = [each for each in passes if not each.once]
         idle_passes = 0
-        for each in list(passes) * _MOST_ROUNDS:
+        for each in [*passes, *repeated * _MOST_ROUNDS]:
             idle_passes = 0 if self._run(each) else idle_passes + 1
             if idle_passes == len(passes):
                 return

@@ -42,10 +42,12 @@ def release_inputs(facts: Facts, graph: Graph, removed: Operator) -> list[Operat
     return sources
 
 
-def dying_with(facts: Facts, root: Operator, kept: Collection[Tensor], ignored: Collection[Operator]) -> set[Operator]:
-    """The operators that nothing would need if `root` were gone, and the `ignored` ones read nothing."""
-    dying = {root}
-    pending = [root]
+def dying_with(
+    facts: Facts, roots: Collection[Operator], kept: Collection[Tensor], ignored: Collection[Operator]
+) -> set[Operator]:
+    """The operators that nothing would need if `roots` were gone, and the `ignored` ones read nothing."""
+    dying = set(roots)
+    pending = list(roots)
 
     def is_needed(tensor: Tensor) -> bool:
         has_reader = any(reader not in dying and reader not in ignored for reader in tensor.consumers)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from circle.analysis.facts import Facts
@@ -85,20 +86,24 @@ class Driver:
         result = rule.apply(self._build, op)
         if result is None:
             return False
-        if obstacle := scope.obstacle(op):
-            raise Declined(obstacle)
-        replacements = [result] if isinstance(result, Tensor) else list(result)
-        for old, new in zip(op.outputs, replacements, strict=True):
+        replacements = _by_output(op, result)
+        replaced = list(dict.fromkeys(old.producer for old in replacements if old.producer))
+        for each in replaced:
+            if obstacle := scope.obstacle(each):
+                raise Declined(obstacle)
+        for old, new in replacements.items():
             self._require_equivalent(old, new)
-        added = self._needed_for(replacements)
+            has_two_roles = self._facts.is_visible(old) and list(replacements.values()).count(new) > 1
+            require(not has_two_roles, "an output of the model needs a tensor of its own")
+        added = self._needed_for(replacements.values())
         if rule.must_shrink:
             abandoned = set(self._build.added).difference(added)
-            if len(added) >= len(dying_with(self._facts, op, replacements, abandoned)):
+            if len(added) >= len(dying_with(self._facts, replaced, replacements.values(), abandoned)):
                 return False
-        edit = Edit(rule, op, added, self._changed_readers(op, replacements))
+        edit = Edit(rule, op, added, self._changed_readers(replacements))
         if objection := self._policy.objection(self._facts, edit):
             raise _Vetoed(objection)
-        self._replace(op, replacements)
+        self._replace(replaced, replacements)
         return True
 
     def _require_equivalent(self, old: Tensor, new: Tensor) -> None:
@@ -111,7 +116,7 @@ class Driver:
             has_own_operator = new.producer and not facts.is_visible(new)
             require(has_own_operator, "its result is an output of the model, and needs an operator of its own")
 
-    def _needed_for(self, replacements: Sequence[Tensor]) -> list[Operator]:
+    def _needed_for(self, replacements: Iterable[Tensor]) -> list[Operator]:
         """The new operators that lead to the replacements. A rule may have tried others."""
         wanted = set(replacements)
         needed = []
@@ -121,24 +126,25 @@ class Driver:
                 wanted.update(op.operands)
         return needed[::-1]
 
-    def _changed_readers(self, op: Operator, replacements: Sequence[Tensor]) -> list[tuple[Operator, Operator]]:
+    def _changed_readers(self, replacements: Mapping[Tensor, Tensor]) -> list[tuple[Operator, Operator]]:
         """A reader cannot tell one computed tensor from another of the same shape, so those are left out."""
         shape = self._facts.shape
-        pairs = zip(op.outputs, replacements, strict=True)
-        changed = {old: new for old, new in pairs if not new.producer or shape(new) != shape(old)}
+        changed = {old: new for old, new in replacements.items() if not new.producer or shape(new) != shape(old)}
         readers = dict.fromkeys(reader for old in changed for reader in old.consumers)
         return [
             (reader, reader.copy(inputs=tuple([tensor and changed.get(tensor, tensor) for tensor in reader.inputs])))
             for reader in readers
         ]
 
-    def _replace(self, op: Operator, replacements: Sequence[Tensor]) -> None:
+    def _replace(self, replaced: Sequence[Operator], replacements: Mapping[Tensor, Tensor]) -> None:
         facts = self._facts
         graph = self._graph
-        graph.remove_operator(op)
-        for old, new in zip(op.outputs, replacements, strict=True):
+        for op in replaced:
+            graph.remove_operator(op)
+        uses = Counter(replacements.values())
+        for old, new in replacements.items():
             source = new.producer
-            is_fresh = source in self._build.added and not new.consumers and replacements.count(new) == 1
+            is_fresh = source in self._build.added and not new.consumers and uses[new] == 1
             if source and (is_fresh or facts.is_visible(old)):
                 # The old tensor stays, with its name, and gets a new producer.
                 graph.rewire(source, source.inputs, [old if each is new else each for each in source.outputs])
@@ -147,12 +153,18 @@ class Driver:
             else:
                 facts.note_constant(new)
                 self._retire(old, new)
-        remove_unused(facts, graph, release_inputs(facts, graph, op))
+        remove_unused(facts, graph, [source for op in replaced for source in release_inputs(facts, graph, op)])
 
     def _retire(self, tensor: Tensor, successor: Tensor) -> None:
         self._graph.replace_uses(tensor, successor)
         self._graph.remove_tensor(tensor)
         self._facts.forget(tensor)
+
+
+def _by_output(op: Operator, result: Tensor | Sequence[Tensor] | Mapping[Tensor, Tensor]) -> Mapping[Tensor, Tensor]:
+    if isinstance(result, Mapping):
+        return result
+    return dict(zip(op.outputs, [result] if isinstance(result, Tensor) else result, strict=True))
 
 
 def _says_as_much(shape: Shape, known: Shape) -> bool:

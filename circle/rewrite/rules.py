@@ -10,8 +10,10 @@ from circle.ir import Operator, Tensor
 from circle.ir.opcodes import Opcode
 from circle.rewrite.build import Build, Spelling
 from circle.rewrite.scope import Allow
+from circle.schema import RoPEMode
 
-Replacement = Tensor | Sequence[Tensor] | None
+# For the outputs of the rule's operator; or, by a mapping, for all outputs of any operators, in one rewrite.
+Replacement = Tensor | Sequence[Tensor] | Mapping[Tensor, Tensor] | None
 RuleFunction = Callable[[Build, Operator], Replacement]
 
 
@@ -54,6 +56,12 @@ class Pass(NamedTuple):
     removes: Opcode | None = None
     # Whether `whole_model` adds operators or tensors, so that the facts must be worked out again.
     restructures: bool = False
+    # Whether it runs in the first round only, since it would always find more to do.
+    once: bool = False
+    # Why it runs by name only, such as "changes values". Users are warned when it does something.
+    caveat: str = ""
+    # The flag of the general mechanism of which this pass is a subset.
+    part_of: str = ""
 
 
 class Edit(NamedTuple):
@@ -72,6 +80,8 @@ class Policy:
     # They run after the passes that were asked for.
     passes: Sequence[Pass] = ()
     spellings: Mapping[Opcode, Spelling] = {}
+    # The only mode in which the runtime has ROPE.
+    rope_mode: RoPEMode | None = None
 
     def objection(self, facts: Facts, edit: Edit) -> str | None:
         return None

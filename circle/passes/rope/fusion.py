@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from functools import partial
 from typing import NamedTuple
 
 from circle.ir import Operator, Shape, Tensor
@@ -12,9 +13,10 @@ from circle.ops.shapes import product, without_ones
 from circle.passes.rope.recognition import Rotation, find_rotation
 from circle.passes.rope.writing import write_rotation
 from circle.rewrite.build import Build
-from circle.rewrite.rules import on
+from circle.rewrite.rules import Rule, on
 from circle.rewrite.scope import Declined, Scope
 from circle.rewrite.tracer import FOLLOWED, Rows
+from circle.schema import RoPEMode
 
 _SUMS = (Opcode.ADD, Opcode.SUB)
 _JOINS = (Opcode.CONCATENATION, Opcode.PACK)
@@ -107,8 +109,13 @@ def _first_rotation(scope: Scope, attempts: Sequence[Sequence[Rows]]) -> _Found 
     return None
 
 
-@on(*_SUMS, *_JOINS, *_REORDERINGS, Opcode.RESHAPE, explains=True)
-def fuse_rotation(build: Build, op: Operator) -> Tensor | None:
+def fusion_rules(mode: RoPEMode | None) -> list[Rule]:
+    """The rules that write each rotation in `mode`, or else in the mode that it is spelled in."""
+    anywhere = on(*_SUMS, *_JOINS, *_REORDERINGS, Opcode.RESHAPE, explains=True)
+    return [anywhere(partial(_fuse, mode)), on(Opcode.CONCATENATION)(partial(_fuse_beside_other_columns, mode))]
+
+
+def _fuse(mode: RoPEMode | None, build: Build, op: Operator) -> Tensor | None:
     scope = build.scope
     output = op.outputs[0]
     if 0 in scope.shape(output) or not _leads_to_a_sum_of_products(output):
@@ -116,12 +123,10 @@ def fuse_rotation(build: Build, op: Operator) -> Tensor | None:
     found = _first_rotation(scope, [[Rows(output, width)] for width in _widths(scope, op) if width])
     if found is None:
         return None
-    build.label = found.rotation.mode.name
-    return write_rotation(build, found.rotation, scope.shape(output))
+    return write_rotation(build, found.rotation, scope.shape(output), mode)
 
 
-@on(Opcode.CONCATENATION)
-def fuse_rotation_beside_other_columns(build: Build, op: Operator) -> Tensor | None:
+def _fuse_beside_other_columns(mode: RoPEMode | None, build: Build, op: Operator) -> Tensor | None:
     """join(a*c - b*s, b*c + a*s, rest): a partial rotation, or several, joined all at once."""
     scope = build.scope
     parts = op.operands
@@ -138,6 +143,5 @@ def fuse_rotation_beside_other_columns(build: Build, op: Operator) -> Tensor | N
     if found is None:
         return None
     start = list(attempts)[found.attempt]
-    build.label = found.rotation.mode.name
-    rotated = write_rotation(build, found.rotation, (*scope.shape(parts[start])[:-1], found.rotation.width))
+    rotated = write_rotation(build, found.rotation, (*scope.shape(parts[start])[:-1], found.rotation.width), mode)
     return build.changed(op, *parts[:start], rotated, *parts[start + 2 :])

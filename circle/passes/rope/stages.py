@@ -1,20 +1,44 @@
 """The RoPE passes, for the pipeline."""
 
+from __future__ import annotations
+
+from collections.abc import Sequence
+
 from circle.ir.opcodes import Opcode
-from circle.passes.rope.fusion import fuse_rotation, fuse_rotation_beside_other_columns
+from circle.passes.permutations.moving import MOVE_PERMUTATIONS, REMOVE_IDENTITY_GATHERS
+from circle.passes.rope.fusion import fusion_rules
+from circle.passes.rope.leftovers import measure_elsewhere
+from circle.passes.rope.modes import conversion_to
 from circle.rewrite.rules import Pass
+from circle.schema import RoPEMode
 from circle.targets.decompositions import decompose_rope
 
 FUSE_ROPE = Pass(
     "fuse-rope",
     "fused {} RoPE",
     "Rotary position embeddings, in any spelling, become ROPE.",
-    [fuse_rotation, fuse_rotation_beside_other_columns],
+    fusion_rules(None),
     condition="See [rope.md](rope.md)",
 )
 DECOMPOSE_ROPE = Pass(
     "decompose-rope", "decomposed {} ROPE", "ROPE becomes ordinary operators.", [decompose_rope], removes=Opcode.ROPE
 )
+_FREE_LEFTOVERS = Pass("free-rope-pieces", "took {} SHAPE off the pieces of a rotation", "", [measure_elsewhere])
 
-IN_O1 = (FUSE_ROPE,)
+IN_O1 = (FUSE_ROPE, MOVE_PERMUTATIONS, REMOVE_IDENTITY_GATHERS)
 BY_NAME_ONLY = (DECOMPOSE_ROPE,)
+
+
+def with_rope_stages(passes: Sequence[Pass], mode: RoPEMode | None) -> list[Pass]:
+    """The chosen passes, with those that fusing RoPE needs, and those that write every ROPE in `mode`."""
+    stages = list(passes)
+    place = 0
+    if FUSE_ROPE in stages:
+        place = stages.index(FUSE_ROPE)
+        stages[place : place + 1] = [FUSE_ROPE._replace(rules=fusion_rules(mode)), _FREE_LEFTOVERS]
+        place += 2
+    if mode is None or DECOMPOSE_ROPE in stages:
+        return stages
+    conversion = Pass("rope-mode", f"converted {{}} ROPE to {mode.name}", "", [conversion_to(mode)])
+    moving = [each for each in (MOVE_PERMUTATIONS, REMOVE_IDENTITY_GATHERS) if each not in stages]
+    return [*stages[:place], conversion, *moving, *stages[place:]]

@@ -8,19 +8,26 @@ from circle.ir import Shape, Tensor
 from circle.ir.arrays import Array
 from circle.ir.opcodes import Opcode
 from circle.ops.shapes import static, without_ones
-from circle.passes.rope.recognition import Rotation, TablePlan, TableSource
+from circle.passes.rope.modes import order_into, take_columns, write_rope
+from circle.passes.rope.recognition import Rotation
+from circle.passes.rope.tables import TablePlan, TableSource
 from circle.rewrite.build import Build
+from circle.schema import RoPEMode
 
 
-def write_rotation(build: Build, rotation: Rotation, result_shape: Shape) -> Tensor:
+def write_rotation(build: Build, rotation: Rotation, result_shape: Shape, mode: RoPEMode | None) -> Tensor:
+    """The rotation as a ROPE in `mode`, or else in its own."""
+    mode = rotation.mode if mode is None else mode
+    build.label = mode.name
     leading = _leading_shape(build, rotation, result_shape)
     x = build.reshape(rotation.source.tensor, (*leading, rotation.source.width))
     if rotation.source.width > rotation.width:
         x = build.columns(x, rotation.first_column, rotation.first_column + rotation.width)
+    if rotation.reads_other_mode:
+        x = take_columns(build, x, order_into(rotation.mode, rotation.width))
     sin = _table(build, rotation.sin, leading)
     cos = _table(build, rotation.cos, leading)
-    result = build.op(Opcode.ROPE, x, sin, cos, mode=rotation.mode)
-    return build.reshape(result, result_shape)
+    return build.reshape(write_rope(build, (x, sin, cos), rotation.mode, mode), result_shape)
 
 
 def _agrees(shape: Shape, wanted: Shape) -> bool:

@@ -6,6 +6,8 @@ from circle.ir import Operator, Tensor
 from circle.ir.opcodes import Opcode
 from circle.ops.shapes import at_rank, broadcast_shapes, product, without_ones
 from circle.passes.linear.matmuls import is_static
+from circle.passes.transformer.attention_rows import keep_rows_grouped
+from circle.passes.transformer.attention_scale import scale_rules
 from circle.rewrite.build import Build
 from circle.rewrite.rules import Pass, on
 from circle.rewrite.scope import Scope
@@ -64,4 +66,18 @@ GROUPED_QUERIES = Pass(
     [share_repeated_matrices],
     condition="Shapes are known, and operators become fewer",
 )
-IN_O1 = (GROUPED_QUERIES,)
+GROUPED_ROWS = Pass(
+    "keep-rows-grouped",
+    "removed reshapes around {} row-wise chain(s)",
+    "Masks, SOFTMAX, ROPE and the like between two reshapes run in the second one's shape.",
+    [keep_rows_grouped],
+    condition="Their other operands are the same for all the regrouped rows, and operators become fewer",
+)
+SCALED_SCORES = Pass(
+    "fuse-attention-scale",
+    "fused {} attention scale(s) into weights",
+    "A constant factor goes back through BATCH_MATMUL, ROPE and reshapes into a FULLY_CONNECTED's weights.",
+    scale_rules,
+    condition="Nothing else reads the tensors on the way, and no weight is stored twice",
+)
+IN_O1 = (GROUPED_QUERIES, SCALED_SCORES, GROUPED_ROWS)
