@@ -85,8 +85,10 @@ def total_row(*arguments):
 
 
 def test_the_cost_of_one_rope(rope):
-    x, table = 2 * 4 * 6 * 16, 6 * 16
-    flops, moved = 3 * x, 4 * (x + table + table + x)
+    x = 2 * 4 * 6 * 16
+    table = 6 * 16
+    flops = 3 * x
+    moved = 4 * (x + table + table + x)
     assert total_row(rope)[2:4] == [str(flops), str(moved)]
     assert total_row(rope, "--peak-gflops", 1, "--bandwidth-gbps", 1)[5:] == [f"{moved / 1e6:.4g}", "ms", "memory"]
     assert total_row(rope, "--peak-gflops", 1, "--bandwidth-gbps", 100)[5:] == [f"{flops / 1e6:.4g}", "ms", "compute"]
@@ -94,7 +96,9 @@ def test_the_cost_of_one_rope(rope):
 
 def test_the_cost_of_attention(tmp_path):
     cli("recipe2circle", RECIPES / "Net_Attention/test.recipe", tmp_path / "attention")
-    activations, weights, scores = 64 * 32 * 512, 512 * 512, 64 * 8 * 32 * 32
+    activations = 64 * 32 * 512
+    weights = 512 * 512
+    scores = 64 * 8 * 32 * 32
     projections = 4 * 2 * activations * 512, 4 * 4 * (2 * activations + weights)
     products = 2 * 2 * scores * 64, 2 * 4 * (2 * activations + scores)
     scaling, softmax = (activations, 4 * (2 * activations + 1)), (5 * scores, 4 * 2 * scores)

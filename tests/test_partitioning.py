@@ -53,7 +53,9 @@ def backend_of(path):
 
 @each("case", lambda: read_json(SUITE / "partitions/cases.json"), lambda case: case["part"])
 def test_ones_cases(case, tmp_path):
-    folder, rules, name = SUITE / "recipes" / case["recipe"], SUITE / "partitions" / case["part"], case["recipe"]
+    name = case["recipe"]
+    folder = SUITE / "recipes" / name
+    rules = SUITE / "partitions" / case["part"]
     model = circle.load(folder / "expected.circle") if case["values"] else circle.load_recipe(folder / "test.recipe")
     circle.save(model, tmp_path / f"{name}.circle")
     (tmp_path / rules.name).write_bytes(rules.read_bytes())
@@ -279,7 +281,8 @@ def test_a_region_by_numbers(tmp_path):
 
 def test_a_region_between_tensors(tmp_path):
     negation = next(op for op in circle.load(LLAMA).all_operators() if op.kind == "NEG")
-    start, end = negation.inputs[0].producer.inputs[0], negation.outputs[0]
+    start = negation.inputs[0].producer.inputs[0]
+    end = negation.outputs[0]
     for _ in range(3):
         end = next(iter(end.consumers)).outputs[0]
     region = check_region(tmp_path, "--from", start.name, "--to", end.name)

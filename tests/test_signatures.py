@@ -54,6 +54,7 @@ def test_signatures_pair_by_key_and_their_inputs_by_name():
         tensor.name += "_renamed"
     result = circle.diff(two_signatures(), shuffled)
     assert result.agrees and result.signatures == ["first", "second"]
+    assert "signature 'second': the signature's name for input 0: 'a' -> 'b'" in result.interface_changes
 
 
 def test_a_signature_that_only_one_model_has_is_a_difference(tmp_path):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from circle.ir import EntryPoint, Model, Operator, Tensor
 from circle.ir.arrays import Array
 from circle.runtime.comparison import Difference, compare, compare_all
-from circle.runtime.feeding import Inputs, feed_entries
+from circle.runtime.feeding import Inputs, feed_entries, signature_names
 from circle.runtime.pairing import Pair, Pairing, pair_entries, title_of
 from circle.runtime.probing import probed
 from circle.runtime.runners import REFERENCE, source_of
@@ -135,7 +135,7 @@ def structural_diff(first: Model, second: Model, signature: str | None = None) -
         prefix = f"{pair.title}: " if pair.title else ""
         inputs = _changes("input", pair.first.graph.inputs, pair.second.graph.inputs)
         outputs = _changes("output", pair.first.graph.outputs, pair.second.graph.outputs)
-        changes += [prefix + change for change in inputs + outputs]
+        changes += [prefix + change for change in inputs + outputs + _renamings(pair)]
     return ModelDiff(counts, changes, pairing)
 
 
@@ -149,6 +149,18 @@ def _changes(noun: str, before: Sequence[Tensor], after: Sequence[Tensor]) -> li
         return [f"{counted(len(before), noun)} -> {len(after)}"]
     texts = zip(map(_describe, before), map(_describe, after), strict=True)
     return [f"{noun} {index}: {old} -> {new}" for index, (old, new) in enumerate(texts) if old != new]
+
+
+def _renamings(pair: Pair) -> list[str]:
+    if pair.first.signature is None or pair.second.signature is None:
+        return []
+    changes = []
+    sides = zip(("input", "output"), signature_names(pair.first), signature_names(pair.second), strict=True)
+    for noun, before, after in sides:
+        for index, (old, new) in enumerate(zip(before, after, strict=False)):
+            if old != new:
+                changes.append(f"the signature's name for {noun} {index}: {old!r} -> {new!r}")
+    return changes
 
 
 def _describe(tensor: Tensor) -> str:
