@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from circle.analysis.structure import require_sound
@@ -45,6 +45,8 @@ class OptimizeReport:
     largest_difference: float | None = None
     # With `verify`, a line that says what was run, and where.
     verification: str | None = None
+    # The explanations by pass, with what repeats counted.
+    overview: list[str] = field(default_factory=list)
 
 
 class _Request(NamedTuple):
@@ -113,7 +115,9 @@ def _optimize(model: Model, request: _Request) -> OptimizeReport:
     after = _operator_count(model)
     separator = "\n" if len(lines) > 2 else "; "
     summary = separator.join([*lines, f"{before} -> {after} operators"])
-    return OptimizeReport(before, after, journal.changes(), summary, journal.explanations(), journal.warnings)
+    return OptimizeReport(
+        before, after, journal.changes(), summary, journal.explanations(), journal.warnings, overview=journal.overview()
+    )
 
 
 def _rope_mode(model: Model, request: _Request, policy: Policy, chosen: Sequence[Pass]) -> RoPEMode | None:

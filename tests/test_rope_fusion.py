@@ -96,7 +96,7 @@ def test_what_the_command_says(tmp_path):
     result = cli("circle2circle", "--fuse_rope", LLAMA, out)
     assert (result.stdout, result.stderr) == ("fused 4 RoPE (GPT_NEOX); 138 -> 114 operators\n", "")
     result = cli("circle2circle", "--fuse-rope", "--explain", "--verify", MODELS / "gptj_decode.circle", out)
-    assert result.stdout.count("fused 1 RoPE (GPT_J)") == 4 and "the largest difference is 0" in result.stdout
+    assert "--fuse-rope: fused 4 RoPE (GPT_J)" in result.stdout and "the largest difference is 0" in result.stdout
     (warning,) = result.stderr.splitlines()
     assert "4 of the 4" in warning and "--target onert" in warning
     result = cli("circle2circle", "--fuse-rope", "--target", "onert", MODELS / "deepseek_prefill.circle", out)

@@ -119,7 +119,7 @@ def _renames(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> d
     "-V",
     "explain",
     is_flag=True,
-    help="List the rewrites, and each near miss with its reason.",
+    help="List where each pass applied, and its near misses.",
 )
 @click.option("--mute-warnings", is_flag=True, help="Print no warnings.")
 @external_option
@@ -208,7 +208,7 @@ def _verification(
 
 
 def _print(report: OptimizeReport, *, explain: bool, is_edited: bool) -> None:
-    for line in report.explanations if explain else ():
+    for line in report.overview if explain else ():
         say(line)
     summary = report.summary.replace("nothing changed", "changed the interface") if is_edited else report.summary
     for line in summary.split("\n"):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
@@ -10,6 +11,10 @@ from circle.ir import Model, Operator
 from circle.rewrite.driver import Outcome
 from circle.rewrite.rules import Pass
 from circle.support.text import counted
+
+_NAMES_SHOWN = 3
+# Reasons that differ only in these are alike.
+_PARTICULARS = re.compile(r"'[^']*'|[0-9][0-9,.]*")
 
 
 class _Rewrite(NamedTuple):
@@ -24,6 +29,22 @@ def _phrase(each: Pass, labels: Counter[str]) -> str:
     text = each.report.format(count).replace("(s)", "" if count == 1 else "s")
     details = [label if len(labels) == 1 else f"{number} {label}" for label, number in sorted(labels.items()) if label]
     return f"{text} ({', '.join(details)})" if details else text
+
+
+def _some_of(names: list[str]) -> str:
+    shown = ", ".join(names[:_NAMES_SHOWN])
+    return shown if len(names) <= _NAMES_SHOWN else f"{shown} and {len(names) - _NAMES_SHOWN} more"
+
+
+def _reasons(misses: list[Outcome]) -> list[str]:
+    alike: dict[str, list[Outcome]] = {}
+    for miss in misses:
+        alike.setdefault(_PARTICULARS.sub("", miss.text), []).append(miss)
+    lines = []
+    for first, *others in alike.values():
+        repeats = f" (and {len(others)} more like it)" if others else ""
+        lines.append(f"  left {first.name}: {first.text}{repeats}")
+    return lines
 
 
 class Journal:
@@ -67,6 +88,26 @@ class Journal:
     def explanations(self) -> list[str]:
         made = [f"{each.name}: {_phrase(each.made_by, Counter([each.label]))}" for each in self._rewrites]
         return made + [f"{miss.name}: {miss.text} ({flag})" for (flag, _), miss in self._misses.items()]
+
+    def overview(self) -> list[str]:
+        """The explanations by pass, with what repeats counted."""
+        names: dict[str, list[str]] = {}
+        for rewrite in self._rewrites:
+            names.setdefault(rewrite.made_by.flag, []).append(rewrite.name)
+        misses: dict[str, list[Outcome]] = {}
+        for (flag, _), miss in self._misses.items():
+            misses.setdefault(flag, []).append(miss)
+        lines = []
+        for each in self._passes:
+            if each.flag not in names and each.flag not in misses:
+                continue
+            # A pass with no summary has no flag: a target or another pass brings it along.
+            title = f"--{each.flag}" if each.summary else each.flag
+            lines.append(f"{title}: {_phrase(each, self._labels[each.flag])}")
+            if each.flag in names:
+                lines.append(f"  at {_some_of(names[each.flag])}")
+            lines += _reasons(misses.get(each.flag, []))
+        return lines
 
     def summary_lines(self, named: Collection[str] = ()) -> list[str]:
         """A line for each pass that did something, or was asked for by name."""
