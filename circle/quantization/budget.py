@@ -8,11 +8,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from circle.quantization.choices import Choice
+from circle.quantization.choices import Choice, Plan
 from circle.quantization.layers import Weight
 from circle.support.errors import CircleError
-
-Plan = dict[Weight, Choice]
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6, "g": 10**9, "ki": 2**10, "mi": 2**20, "gi": 2**30}
 # The spare bytes are counted in this many parts.

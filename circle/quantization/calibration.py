@@ -28,10 +28,10 @@ def series_of(model: Model, source: Source) -> list[Series]:
 class _Group:
     """Weights whose layers multiply the same rows, and so have the same moments."""
 
-    def __init__(self, weight: Weight) -> None:
-        self.weights = [weight]
-        self.layers: list[Layer] = list({rows_identity(layer): layer for layer in measured_layers(weight)}.values())
-        self.moments: Moments | None = Moments(weight.columns)
+    def __init__(self, weights: list[Weight]) -> None:
+        self.weights = weights
+        self.layers = list({rows_identity(layer): layer for layer in measured_layers(weights[0])}.values())
+        self.moments: Moments | None = Moments(weights[0].columns)
 
     def observe(self, layer: Layer, data: Array) -> None:
         if self.moments:
@@ -45,7 +45,8 @@ def measure(
     """Each weight once, with the moments of its inputs in the float model. They are empty if no sample reaches it."""
     with ExitStack() as stack:
         walks = [stack.enter_context(closing(Walk(model, series))) for series in all_series]
-        groups = sorted(_grouped(weights), key=lambda group: max((_stop(walk, [group]) for walk in walks), default=0))
+        groups = [_Group(each) for each in with_same_inputs(weights)]
+        groups.sort(key=lambda group: max((_stop(walk, [group]) for walk in walks), default=0))
         watched: dict[Operator, list[tuple[_Group, Layer]]] = {}
         for group in groups:
             for layer in group.layers:
@@ -69,14 +70,10 @@ def measure(
                 group.moments = None
 
 
-def _grouped(weights: Sequence[Weight]) -> list[_Group]:
-    groups: dict[Hashable, _Group] = {}
+def with_same_inputs(weights: Sequence[Weight]) -> list[list[Weight]]:
+    groups: dict[Hashable, list[Weight]] = {}
     for weight in weights:
-        key = frozenset(map(rows_identity, measured_layers(weight)))
-        if key in groups:
-            groups[key].weights.append(weight)
-        else:
-            groups[key] = _Group(weight)
+        groups.setdefault(frozenset(map(rows_identity, measured_layers(weight))), []).append(weight)
     return list(groups.values())
 
 

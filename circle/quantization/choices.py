@@ -46,6 +46,9 @@ class Choice(NamedTuple):
         return self.form.size(weight.rows, weight.columns) if self.form else weight.size
 
 
+Plan = dict[Weight, Choice]
+
+
 def forms_of(target: str) -> list[Form]:
     if target not in COMPUTED:
         raise CircleError(f"unknown target '{target}'{suggestion(target, COMPUTED)}")

@@ -11,10 +11,11 @@ import numpy as np
 from circle.ir import Model
 from circle.ir.arrays import Array
 from circle.ir.buffer import Buffer, PromisedBuffer
-from circle.quantization.calibration import Advance, measure
+from circle.quantization.balancing import can_balance, column_factors
+from circle.quantization.calibration import Advance, measure, with_same_inputs
 from circle.quantization.forms import Form, Grid, Rounded, pack
 from circle.quantization.layers import TILE_VALUES, Weight
-from circle.quantization.moments import measured_layers
+from circle.quantization.moments import Moments, measured_layers
 from circle.quantization.rounding import Compensator, nearest, nearest_with_search
 from circle.quantization.spool import Spool
 from circle.quantization.walk import Series
@@ -30,6 +31,8 @@ class Encoded(NamedTuple):
     form: Form
     values: Buffer
     scales: Buffer
+    # Float32 factors for the channels of the layers' input, if the columns were balanced against it.
+    input_factors: Buffer | None = None
 
 
 class Encoding(NamedTuple):
@@ -47,38 +50,64 @@ def encode_nearest(forms: Mapping[Weight, Form], advance: Advance) -> Encoding:
 
 
 def encode_calibrated(
-    model: Model, forms: Mapping[Weight, Form], series: Sequence[Series], advance: Advance
+    model: Model, forms: Mapping[Weight, Form], series: Sequence[Series], advance: Advance, *, balances: bool
 ) -> Encoding:
-    measured = [weight for weight, form in forms.items() if form.grid and measured_layers(weight)]
-    encoded = {}
+    encoded: dict[Weight, Encoded] = {}
     unreached: list[Weight] = []
     scarce: dict[Weight, int] = {}
     with closing(_spool_for(forms)) as spool:
-        for weights, moments in measure(model, measured, series, advance):
+        for weights, moments in measure(model, _measured(forms), series, advance):
             if not moments.is_usable:
                 unreached += weights
                 continue
             if moments.different_rows < moments.columns:
                 scarce.update(dict.fromkeys(weights, moments.different_rows))
-            rounding = Compensator(moments).round
-            for weight in weights:
-                encoded[weight] = _encode(weight, forms[weight], spool, rounding, _COMPENSATED_TILE_VALUES)
+            encoded |= _compensated({weight: forms[weight] for weight in weights}, moments, spool, balances)
         for weight, form in forms.items():
             if weight not in encoded:
                 encoded[weight] = _encode(weight, form, spool, nearest_with_search)
     return Encoding({weight: encoded[weight] for weight in forms}, [*_warnings(unreached, scarce)])
 
 
-def placeholder(weight: Weight, form: Form) -> Encoded:
-    """Of the right size, for finding out how large a file would be."""
+def placeholders(forms: Mapping[Weight, Form], *, balances: bool) -> dict[Weight, Encoded]:
+    """Weights of the right sizes, for finding out how large a file would be."""
+    encoded = {}
+    for weight, form in forms.items():
+        values = _zeros(form.value_bytes(weight.rows, weight.columns))
+        scales = _zeros(form.scale_bytes(weight.rows, weight.columns)) if form.has_blocks else _twos(weight.rows)
+        encoded[weight] = Encoded(form, values, scales)
+    for weights in with_same_inputs(_measured(forms)):
+        if balances and all(map(can_balance, weights)):
+            factors = _twos(weights[0].columns)
+            encoded |= {weight: encoded[weight]._replace(input_factors=factors) for weight in weights}
+    return encoded
 
-    def zeros(size: int) -> Buffer:
-        return PromisedBuffer(size, lambda: [bytes(size)])
 
-    values = zeros(form.value_bytes(weight.rows, weight.columns))
-    if form.has_blocks:
-        return Encoded(form, values, zeros(form.scale_bytes(weight.rows, weight.columns)))
-    return Encoded(form, values, Buffer(np.ones(weight.rows, np.float32).tobytes()))
+def _zeros(size: int) -> Buffer:
+    return PromisedBuffer(size, lambda: [bytes(size)])
+
+
+def _twos(count: int) -> Buffer:
+    return Buffer(np.full(count, 2, np.float32).tobytes())
+
+
+def _measured(forms: Mapping[Weight, Form]) -> list[Weight]:
+    return [weight for weight, form in forms.items() if form.grid and measured_layers(weight)]
+
+
+def _compensated(forms: Mapping[Weight, Form], moments: Moments, spool: Spool, balances: bool) -> dict[Weight, Encoded]:
+    """Weights that read the same input."""
+    factors = column_factors(forms, moments) if balances and all(map(can_balance, forms)) else None
+    input_factors = None if factors is None else Buffer((1 / factors).tobytes())
+    compensator = Compensator(moments, factors)
+
+    def rounding(rows: Array, grid: Grid) -> Rounded:
+        return compensator.round(rows if factors is None else rows * factors, grid)
+
+    return {
+        weight: _encode(weight, form, spool, rounding, _COMPENSATED_TILE_VALUES)._replace(input_factors=input_factors)
+        for weight, form in forms.items()
+    }
 
 
 def _warnings(unreached: Sequence[Weight], scarce: Mapping[Weight, int]) -> Iterator[str]:

@@ -86,9 +86,8 @@ class _Installer:
 
     def _product(self, layer: Layer, surgery: Surgery) -> None:
         op = layer.op
-        matrix = self._matrix(surgery)
         if op.opcode is Opcode.FULLY_CONNECTED and self._computes_as_it_is(layer, surgery):
-            surgery.swap(op, layer.weights, matrix)
+            surgery.swap(op, layer.weights, self._matrix(surgery))
             surgery.graph.rewire(op, [*op.inputs, None][:3], op.outputs)
             return
         x = surgery.ranked(layer.data)
@@ -98,8 +97,9 @@ class _Installer:
         keeps_dimensions = op.opcode is Opcode.BATCH_MATMUL or op.option("keep_num_dims")
         is_flattened = not keeps_dimensions or len(surgery.shape(x)) not in _GGML_RANKS
         rows = surgery.flattened(x, self._weight.columns) if is_flattened else x
-        result = surgery.op(Opcode.FULLY_CONNECTED, rows, matrix, None, keep_num_dims=True)
-        result = self._finished(result, layer, surgery)
+        if self._encoded.input_factors:
+            rows = surgery.scaled(rows, self._encoded.input_factors)
+        result = self._multiplied(rows, layer, surgery)
         if is_flattened and keeps_dimensions:
             result = surgery.unflattened(result, x, len(surgery.shape(x)) - 1, [self._weight.rows])
         if op.opcode is Opcode.BATCH_MATMUL:
@@ -109,7 +109,7 @@ class _Installer:
 
     def _computes_as_it_is(self, layer: Layer, surgery: Surgery) -> bool:
         if not self._is_for_onert:
-            return True
+            return self._encoded.input_factors is None
         if self._form.dtype not in dtypes.GGML_BLOCKS or len(layer.op.operands) > 2 or fused_activation(layer.op):
             return False
         shape = surgery.shape(surgery.ranked(layer.data))
@@ -117,15 +117,22 @@ class _Installer:
             return False
         return len(shape) == 2 or bool(layer.op.option("keep_num_dims"))
 
-    def _finished(self, product: Tensor, layer: Layer, surgery: Surgery) -> Tensor:
-        """With the scales, the bias and the activation, which onert's quantized product leaves out."""
-        if self._is_for_onert and self._form is INT8_CHANNELS:
-            product = surgery.op(Opcode.MUL, product, self._scales(surgery))
-        bias = layer.op.operands[2:]
+    def _multiplied(self, rows: Tensor, layer: Layer, surgery: Surgery) -> Tensor:
+        """The product, with the layer's bias and activation."""
+        operands = [rows, self._matrix(surgery)]
+        bias = layer.op.operands[2] if len(layer.op.operands) > 2 else None
         activation = fused_activation(layer.op) or Activation.NONE
+        if not self._is_for_onert:
+            return surgery.op(
+                Opcode.FULLY_CONNECTED, *operands, bias, keep_num_dims=True, fused_activation_function=activation
+            )
+        # onert's quantized products take no bias, and drop an activation.
+        product = surgery.op(Opcode.FULLY_CONNECTED, *operands, None, keep_num_dims=True)
+        if self._form is INT8_CHANNELS:
+            product = surgery.op(Opcode.MUL, product, self._scales(surgery))
         fused = Activation.NONE if activation is Activation.TANH else activation
         if bias or fused:
-            product = surgery.op(Opcode.ADD, product, bias[0] if bias else 0.0, fused_activation_function=fused)
+            product = surgery.op(Opcode.ADD, product, bias or 0.0, fused_activation_function=fused)
         return surgery.op(Opcode.TANH, product) if activation is Activation.TANH else product
 
     def _scales(self, surgery: Surgery) -> Tensor:

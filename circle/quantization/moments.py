@@ -56,18 +56,22 @@ class Moments:
         is_finite = all(np.isfinite(total).all() for total in self._sums)
         return is_finite and any(total.any() for total in self._sums)
 
-    def damped(self) -> Iterator[Array]:
-        """The sums of each span, drawn toward "any input is as likely": the more so, the fewer the rows."""
+    def importance(self) -> Array:
+        """The diagonal of the damped sums: how much an error in each column costs."""
         share = _DAMPING + _DAMPING_FOR_FEW_ROWS * self.columns / self.different_rows
         energies = np.concatenate([np.diag(total) for total in self._sums]).astype(np.float64)
         # A few channels of a language model can be a million times the others, and would decide a plain mean.
         usual = np.minimum(energies, 100 * np.median(energies[energies > 0])).mean()
-        for total in self._sums:
+        # The factor covers the rounding of the sums themselves.
+        return np.asarray(energies * (1 + 1e-4) + share * usual)
+
+    def damped(self) -> Iterator[tuple[slice, Array]]:
+        """Each span with its sums, drawn toward "any input is as likely": the more so, the fewer the rows."""
+        importance = self.importance()
+        for span, total in zip(self._spans, self._sums, strict=True):
             hessian = total.astype(np.float64)
-            diagonal = np.diag_indices(len(hessian))
-            # The second term covers the rounding of the sums themselves.
-            hessian[diagonal] += share * usual + 1e-4 * hessian[diagonal]
-            yield hessian
+            np.fill_diagonal(hessian, importance[span])
+            yield span, hessian
 
     def _flush(self) -> None:
         if not self._waiting:

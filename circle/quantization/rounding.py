@@ -100,20 +100,18 @@ class _Span(NamedTuple):
 
 
 class Compensator:
-    """Rounds the rows of any matrix whose inputs have these moments."""
+    """Rounds the rows of any matrix whose inputs have these moments, or had them before a division by `factors`."""
 
-    def __init__(self, moments: Moments) -> None:
-        self._spans = []
-        diagonals = []
-        start = 0
-        for hessian in moments.damped():
-            diagonal = np.diag(hessian)
-            order = np.argsort(-diagonal, kind="stable")
-            self._spans.append(_Span(start + order, _shares(hessian, order)))
-            diagonals.append(diagonal.copy())
-            start += len(order)
-        importance = np.concatenate(diagonals)
+    def __init__(self, moments: Moments, factors: Array | None = None) -> None:
+        divisors = np.ones(moments.columns) if factors is None else factors.astype(np.float64)
+        importance = moments.importance() / divisors**2
         self._importance = (importance / importance.max()).astype(np.float32)
+        self._spans = []
+        for span, hessian in moments.damped():
+            hessian /= divisors[span]
+            hessian /= divisors[span, None]
+            order = np.argsort(-importance[span], kind="stable")
+            self._spans.append(_Span(span.start + order, _shares(hessian, order)))
 
     def round(self, rows: Array, grid: Grid, scales: Array | None = None) -> Rounded:
         """`scales`, one for each block of each row, are searched for unless they are given."""

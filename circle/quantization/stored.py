@@ -36,5 +36,9 @@ def symmetric(scales: Array, axis: int = 0) -> schema.QuantizationParameters:
 
 
 def real_matrix(weight: Weight, encoded: Encoded) -> Array:
+    """The float matrix that the layers would in effect multiply by."""
     tensor = matrix_tensor(weight, encoded)
-    return quantization.to_real(tensor.numpy(), tensor)
+    matrix = quantization.to_real(tensor.numpy(), tensor)
+    if encoded.input_factors:
+        matrix *= np.frombuffer(encoded.input_factors.read(), np.float32)
+    return matrix

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from circle.analysis.shapes import ModelShapes
 from circle.builder import Builder
 from circle.ir import Graph, Operator, Shape, Tensor, signature_of
+from circle.ir.buffer import Buffer
 from circle.ir.opcodes import Opcode
 from circle.ops.shapes import Spec, product
 from circle.schema import TensorType
@@ -17,6 +18,7 @@ class Surgery(Builder):
 
     def __init__(self, graph: Graph, shapes: ModelShapes) -> None:
         super().__init__(graph, shapes.specs)
+        self._derived: dict[tuple[Tensor, Buffer], Tensor] = {}
 
     def ranked(self, tensor: Tensor) -> Tensor:
         """The tensor. Where not even its rank is proved, the stored rank is taken, and no size."""
@@ -32,6 +34,13 @@ class Surgery(Builder):
             return tensor
         like = Tensor("", TensorType.INT32, self.shape(tensor), has_rank=not self.shape(tensor))
         return self.op(Opcode.CAST, tensor, like=like, in_data_type=tensor.dtype, out_data_type=like.dtype)
+
+    def scaled(self, tensor: Tensor, factors: Buffer) -> Tensor:
+        """With each channel times its factor. Layers that ask for the same get the same tensor."""
+        if (tensor, factors) not in self._derived:
+            constant = Tensor(self._name(None, "factors"), TensorType.FLOAT32, (len(factors) // 4,), factors)
+            self._derived[tensor, factors] = self.op(Opcode.MUL, tensor, constant)
+        return self._derived[tensor, factors]
 
     def flattened(self, tensor: Tensor, width: int | None = None) -> Tensor:
         """As a list of rows of this width, or else of single numbers."""

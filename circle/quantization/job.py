@@ -1,0 +1,59 @@
+"""The steps from a plan of forms to a finished model, which choosing by size also tries out."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from circle.files.capacity import beyond_format
+from circle.files.exporter import file_pieces
+from circle.ir import Model, copy_model
+from circle.passes.journal import Journal
+from circle.passes.pipeline import run_passes
+from circle.quantization.calibration import Advance
+from circle.quantization.choices import LITERT, Plan
+from circle.quantization.encoding import Encoded, Encoding, encode_calibrated, encode_nearest, placeholders
+from circle.quantization.forms import Form
+from circle.quantization.installing import install
+from circle.quantization.layers import Weight, find_weights
+from circle.quantization.walk import Series
+from circle.targets import find_target
+
+# Given the name of a stage, it returns a function that takes how much of how much is done.
+Progress = Callable[[str], Advance]
+
+
+class Job(NamedTuple):
+    model: Model
+    target: str
+    # Empty without calibration.
+    series: Sequence[Series]
+    stage: Progress
+
+    @property
+    def balances(self) -> bool:
+        """LiteRT rounds a whole row of a layer's input with one step. onert has a step for each block."""
+        return self.target == LITERT and bool(self.series)
+
+    def encode(self, plan: Plan, title: str) -> Encoding:
+        if not self.series:
+            return encode_nearest(_forms(plan), self.stage(title))
+        return encode_calibrated(self.model, _forms(plan), self.series, self.stage(title), balances=self.balances)
+
+    def install(self, weights: Mapping[Weight, Encoded]) -> Journal:
+        """Put the weights in the model, and repair whatever else the target could not run."""
+        install(self.model, weights, self.target)
+        return run_passes(self.model, (), find_target(self.target))
+
+    def file_size(self, plan: Plan) -> int:
+        """The size of the file that a plan for all weights would give, found without rounding anything."""
+        trial = copy_model(self.model)
+        same_plan = dict(zip(find_weights(trial), plan.values(), strict=True))
+        self._replace(model=trial).install(placeholders(_forms(same_plan), balances=self.balances))
+        prefers_tflite = self.target == LITERT or beyond_format(trial, "circle")
+        is_tflite = prefers_tflite and not beyond_format(trial, "tflite")
+        return sum(map(len, file_pieces(trial, "tflite" if is_tflite else "circle")))
+
+
+def _forms(plan: Plan) -> dict[Weight, Form]:
+    return {weight: choice.form for weight, choice in plan.items() if choice.form}
