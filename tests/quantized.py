@@ -8,6 +8,11 @@ from circle.ir import copy_model
 from circle.ir.quantization import to_real
 from circle.runtime.runners import open_runner
 
+# The rounding error of normal weights, as a share of the signal, with room to spare.
+ROUNDING = {4: 0.16, 8: 0.015, 16: 0.001}
+# The runtimes also round a layer's input to 8 bits.
+INPUT_ROUNDING = 0.025
+
 
 def quantized(model, *arguments, **options):
     copy = copy_model(model)

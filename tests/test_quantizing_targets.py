@@ -2,18 +2,13 @@
 
 import numpy as np
 import pytest
-from quantized import relative_error, run_on
+from quantized import INPUT_ROUNDING, ROUNDING, relative_error, run_on
 from runtimes import needs_onert
 from support import errors, interface, normal, run
 
 import circle
 from circle.ir import copy_model
 from circle.quantization.choices import COMPUTED
-
-# The rounding error of normal weights, as a share of the signal, with room to spare.
-ROUNDING = {4: 0.16, 8: 0.015, 16: 0.001}
-# The runtimes also round a layer's input to 8 bits.
-INPUT_ROUNDING = 0.025
 
 
 class Layers:

@@ -29,7 +29,7 @@ class Moments:
     def __init__(self, columns: int) -> None:
         self.columns = columns
         self._spans = _spans(columns)
-        self._sums: list[Array] = []
+        self.sums: list[Array] = []
         self._waiting: list[Array] = []
         # Rows are told apart by one number each, as equal samples teach no more than one.
         self._probe = np.cos(np.arange(columns, dtype=np.float32) ** 2)
@@ -53,13 +53,13 @@ class Moments:
     @property
     def is_usable(self) -> bool:
         self._flush()
-        is_finite = all(np.isfinite(total).all() for total in self._sums)
-        return is_finite and any(total.any() for total in self._sums)
+        is_finite = all(np.isfinite(total).all() for total in self.sums)
+        return is_finite and any(total.any() for total in self.sums)
 
     def importance(self) -> Array:
         """The diagonal of the damped sums: how much an error in each column costs."""
         share = _DAMPING + _DAMPING_FOR_FEW_ROWS * self.columns / self.different_rows
-        energies = np.concatenate([np.diag(total) for total in self._sums]).astype(np.float64)
+        energies = np.concatenate([np.diag(total) for total in self.sums]).astype(np.float64)
         # A few channels of a language model can be a million times the others, and would decide a plain mean.
         usual = np.minimum(energies, 100 * np.median(energies[energies > 0])).mean()
         # The factor covers the rounding of the sums themselves.
@@ -68,20 +68,30 @@ class Moments:
     def damped(self) -> Iterator[tuple[slice, Array]]:
         """Each span with its sums, drawn toward "any input is as likely": the more so, the fewer the rows."""
         importance = self.importance()
-        for span, total in zip(self._spans, self._sums, strict=True):
+        for span, total in zip(self._spans, self.sums, strict=True):
             hessian = total.astype(np.float64)
+            hessian *= self._trust(total)
             np.fill_diagonal(hessian, importance[span])
             yield span, hessian
+
+    def _trust(self, total: Array) -> float:
+        """Near 0 if the channels are no more correlated than chance makes them in this many rows. Else near 1."""
+        lengths = np.sqrt(np.diag(total))
+        live = np.count_nonzero(lengths)
+        lengths[lengths == 0] = 1
+        observed = np.square(total / lengths / lengths[:, None]).sum(dtype=np.float64) - live
+        by_chance = live * (live - 1) / self.different_rows
+        return float(1 - (by_chance / observed) ** 3) if observed > by_chance else 0.0
 
     def _flush(self) -> None:
         if not self._waiting:
             return
         rows = np.concatenate(self._waiting)
         self._waiting = []
-        if not self._sums:
-            self._sums = [np.zeros((span.stop - span.start,) * 2, np.float32) for span in self._spans]
+        if not self.sums:
+            self.sums = [np.zeros((span.stop - span.start,) * 2, np.float32) for span in self._spans]
         with np.errstate(all="ignore"):
-            for span, total in zip(self._spans, self._sums, strict=True):
+            for span, total in zip(self._spans, self.sums, strict=True):
                 total += rows[:, span].T @ rows[:, span]
             if len(self._fingerprints) < _PLENTY * self.columns:
                 self._fingerprints = np.union1d(self._fingerprints, (rows * self._probe).sum(1))

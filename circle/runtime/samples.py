@@ -22,7 +22,7 @@ from numpy.typing import ArrayLike
 
 from circle.ir import EntryPoint, Tensor, quantization
 from circle.ir.arrays import Array
-from circle.runtime.feeding import Inputs, feed, keys_for
+from circle.runtime.feeding import Inputs, feed, input_keys
 from circle.runtime.npz import read_arrays
 from circle.support.errors import CircleError, StrPath, about
 from circle.support.text import counted
@@ -104,7 +104,7 @@ def _from_npz(path: Path, entries: Sequence[EntryPoint]) -> list[Sample]:
     arrays = read_arrays(path)
     if any(_is_one_sample(arrays, entry) for entry in entries):
         return [_held(str(path), arrays)]
-    keys = {key for entry in entries for key in _input_keys(arrays, entry)}
+    keys = {key for entry in entries for key in input_keys(entry, arrays)}
     # With no input among them, the first sample's error says which names are expected.
     stacks = {key: array for key, array in arrays.items() if key in keys} or arrays
     counts = {key: len(array) if array.ndim else 0 for key, array in stacks.items()}
@@ -125,17 +125,8 @@ def _is_one_sample(arrays: Mapping[str, Array], entry: EntryPoint) -> bool:
     return True
 
 
-def _input_keys(given: Mapping[str, ArrayLike], entry: EntryPoint) -> list[str | None]:
-    tensors = entry.graph.inputs
-    keys = keys_for(tensors, given, "in")
-    if entry.signature is None:
-        return keys
-    aliases = {tensor: name for name, tensor in entry.signature.inputs if name in given}
-    return [aliases.get(tensor, key) for tensor, key in zip(tensors, keys, strict=True)]
-
-
 def _in_graph_order(given: Mapping[str, ArrayLike], entry: EntryPoint) -> Inputs:
-    keys = _input_keys(given, entry)
+    keys = input_keys(entry, given)
     if None in keys:
         index = keys.index(None)
         came = ", ".join(f"'{key}'" for key in given) or "nothing"
