@@ -146,12 +146,13 @@ def main(
 ) -> None:
     """Optimize a circle or TFLite model. Flags may be spelled as in ONE, with underscores."""
     passes = _chosen_passes(flags, everything=everything)
-    if target is None and format_of(output) == "tflite":
-        target = "litert"
     if inputs:
         require_distinct(inputs, output)
     make_way_for(output)
     model = circle.load(source)
+    # A model with parts that are not understood can still be copied, but not judged or repaired.
+    if target is None and format_of(output) == "tflite" and not model.unsupported:
+        target = "litert"
     with about(source):
         warnings = _edit_interface(model, change_outputs, added_outputs, renames)
     verification = _verification(model, inputs, seed, runtime, threads, external_buffers=external_buffers)
