@@ -14,6 +14,7 @@ from circle.ir.findings import Finding, place_of
 from circle.ir.opcodes import Opcode
 from circle.rewrite.build import Spelling
 from circle.rewrite.rules import Edit, Pass, Policy
+from circle.schema import RoPEMode
 
 
 class Verdict(NamedTuple):
@@ -44,6 +45,7 @@ class Target(Policy):
     reads_external_buffers: bool
     passes: Sequence[Pass] = ()
     spellings: Mapping[Opcode, Spelling] = field(default_factory=dict)
+    rope_mode: RoPEMode | None = None
 
     def objection(self, facts: Facts, edit: Edit) -> str | None:
         verdicts = new_verdicts(self.judge, facts, edit)
