@@ -1,7 +1,10 @@
 """Export SmolLM2-135M-Instruct with TICO, ready to merge: export_smollm2.py FOLDER
 
 It writes prefill.circle (32 tokens a step), decode.circle (one token a step) and calibration.txt. Both models take
-(tokens, positions, caches...) and give (logits, caches...), with room for 256 tokens.
+(tokens, positions, mask, caches...), with room for 256 tokens, and give (logits, each cache's new rows...).
+
+Once the weights are 4 bits wide, moving the caches about would be a good part of a step. So a step only reads them,
+in the layout that onert multiplies without a copy, and whoever runs it writes the new rows in.
 """
 
 import sys
@@ -9,71 +12,58 @@ from pathlib import Path
 
 import tico
 import torch
-from transformers import AttentionInterface, AutoModelForCausalLM, AutoTokenizer, DynamicCache
+from transformers import AttentionInterface, AutoModelForCausalLM, AutoTokenizer
 
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SLOTS = 256
 PREFILL_TOKENS = 32
-MASKED = -1e9
 
 
-def grouped_attention(_module, query, key, value, mask, scaling, **_):
-    """Attention that folds the heads which share a cache into rows, where transformers would copy the cache."""
+def cached_attention(module, query, key, value, mask, *, scaling, caches, new_rows, **_):
+    """Attention to the caches, and then to the new tokens. Heads that share a cache are rows of one product."""
     _, heads, count, width = query.shape
     groups = key.shape[1]
+    old_keys = caches[2 * module.layer_idx]  # [groups, SLOTS, width]
+    old_values = caches[2 * module.layer_idx + 1]  # [groups, width, SLOTS]
+    keys = key.reshape(groups, count, width)
+    values = value.reshape(groups, count, width).transpose(1, 2)
+    new_rows += [keys, values]
+
     rows = (query * scaling).reshape(groups, -1, width)
-    scores = torch.bmm(rows, key.reshape(groups, SLOTS, width).transpose(1, 2))
-    weights = torch.softmax(scores.reshape(1, heads, count, SLOTS) + mask, dim=-1)
-    mixed = torch.bmm(weights.reshape(groups, -1, SLOTS), value.reshape(groups, SLOTS, width))
+    scores = torch.cat([times_transposed(rows, old_keys), times_transposed(rows, keys)], dim=2)
+    weights = torch.softmax(scores.reshape(1, heads, count, -1) + mask, dim=-1).reshape(scores.shape)
+    mixed = times_transposed(weights[:, :, :SLOTS], old_values) + times_transposed(weights[:, :, SLOTS:], values)
     return mixed.reshape(1, heads, count, width).transpose(1, 2), None
 
 
-class SlotCache(DynamicCache):
-    """Caches of a fixed size. Slot `i` takes row `sources[i]` of the old rows followed by the new ones."""
-
-    def __init__(self, past, sources):
-        super().__init__()
-        self.past = past
-        self.sources = sources
-        self.written = []
-
-    def update(self, keys, values, layer, *_, **__):
-        pair = [self.write(self.past[2 * layer], keys), self.write(self.past[2 * layer + 1], values)]
-        self.written += pair
-        return pair
-
-    def write(self, old, new):
-        return torch.cat([old, new], dim=2).index_select(2, self.sources)
+def times_transposed(left, right):
+    return torch.bmm(left, right.transpose(1, 2))
 
 
 class Step(torch.nn.Module):
-    """Reads tokens at consecutive positions. The mask follows from the positions, so it is no input."""
-
     def __init__(self, model):
         super().__init__()
         self.model = model
 
-    def forward(self, tokens, positions, *caches):
-        count = tokens.shape[1]
-        slots = torch.arange(SLOTS, dtype=torch.float32)  # onert selects among floats only.
-        places = positions.float().view(count)
-        is_new = torch.logical_and(places[:1] <= slots, slots <= places[-1:])
-        sources = torch.where(is_new, slots + SLOTS - places[:1], slots)
-        cache = SlotCache(caches, sources.to(torch.int32))
-        mask = torch.where(slots.view(1, 1, 1, SLOTS) <= places.view(1, 1, count, 1), 0.0, MASKED)
-        result = self.model(tokens, attention_mask=mask, position_ids=positions, cache=cache, use_cache=True)
-        return (result.logits, *cache.written)
+    def forward(self, tokens, positions, mask, *caches):
+        new_rows = []
+        # transformers hands the keywords that it does not know on to the attention.
+        result = self.model(tokens, mask, positions, use_cache=False, caches=caches, new_rows=new_rows)
+        return (result.logits, *new_rows)
 
 
 def export(model, count, path):
     config = model.config
     tokens = torch.zeros(1, count, dtype=torch.int32)
     positions = torch.arange(count, dtype=torch.int32).view(1, count)
-    shape = (1, config.num_key_value_heads, SLOTS, config.head_dim)
-    caches = [torch.zeros(shape) for _ in range(2 * config.num_hidden_layers)]
+    mask = torch.zeros(1, 1, count, SLOTS + count)
+    caches = []
+    for _ in range(config.num_hidden_layers):
+        caches.append(torch.zeros(config.num_key_value_heads, SLOTS, config.head_dim))
+        caches.append(torch.zeros(config.num_key_value_heads, config.head_dim, SLOTS))
     options = tico.CompileConfigV1()
     options.circle_optimize = False  # It would take 20 minutes; `circle2circle -O1` does that work.
-    tico.convert(Step(model).eval(), (tokens, positions, *caches), config=options).save(str(path))
+    tico.convert(Step(model).eval(), (tokens, positions, mask, *caches), config=options).save(str(path))
 
 
 def write_calibration_text(model, path):
@@ -99,8 +89,8 @@ def main(folder):
     folder.mkdir(parents=True, exist_ok=True)
     model = AutoModelForCausalLM.from_pretrained(NAME, dtype=torch.float32).eval().requires_grad_(False)
     write_calibration_text(model, folder / "calibration.txt")
-    AttentionInterface.register("grouped", grouped_attention)
-    model.set_attn_implementation("grouped")
+    AttentionInterface.register("cached", cached_attention)
+    model.set_attn_implementation("cached")
     export(model, PREFILL_TOKENS, folder / "prefill.circle")
     export(model, 1, folder / "decode.circle")
 

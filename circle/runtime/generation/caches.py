@@ -24,6 +24,11 @@ class Cache:
         return _kind(self.input), self.input.shape, self.append_axis
 
     @cached_property
+    def output_shape(self) -> tuple[int, ...]:
+        sizes = zip(self.input.shape, self.output.tensor.shape, strict=True)
+        return tuple(before if after is None else after for before, after in sizes)
+
+    @cached_property
     def append_axis(self) -> int | None:
         """None if the output is the whole cache. Otherwise it ends, along this axis, with the step's new rows."""
         return min(_changed_axes(self.input, self.output), default=None)

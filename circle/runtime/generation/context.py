@@ -9,6 +9,7 @@ import numpy as np
 from circle.ir import arrays
 from circle.ir.arrays import Array
 from circle.ir.quantization import from_real, to_real
+from circle.runtime.generation.caches import Cache
 from circle.runtime.generation.ports import Port
 from circle.runtime.generation.roles import Role, Step
 from circle.runtime.runners import Runner
@@ -20,18 +21,18 @@ _HIDDEN = -1e9
 
 
 class Context:
-    """Caches in the runtime's own memory. There are two sets: a step reads one and writes the other."""
+    """Caches in the runtime's own memory. A step writes to spare arrays, since it still reads the caches."""
 
     def __init__(self, runner: Runner, decode: Step) -> None:
         self._runner = runner
         ports = [cache.input for cache in decode.caches]
         size = sum(port.size * arrays.numpy_dtype(port.tensor.dtype).itemsize for port in ports)
         limits.check_allocation(2 * size, "keeping the caches")
-        self.caches = [self._zeros(port) for port in ports]
-        self._spares = [self._zeros(port) for port in ports]
+        self.caches = [self._zeros(port, port.shape) for port in ports]
+        self._spares: dict[tuple[int, tuple[int, ...]], Array] = {}
 
-    def _zeros(self, port: Port) -> Array:
-        return self._runner.zeros(port.shape, arrays.numpy_dtype(port.tensor.dtype))
+    def _zeros(self, port: Port, shape: Sequence[int]) -> Array:
+        return self._runner.zeros(shape, arrays.numpy_dtype(port.tensor.dtype))
 
     def clear(self) -> None:
         self._runner.reset()
@@ -40,22 +41,30 @@ class Context:
 
     def read(self, step: Step, tokens: Sequence[int], start: int) -> Array | None:
         """Run a step on tokens from position `start` on. It returns the last one's logits, if the step has any."""
-        whole = [(number, cache) for number, cache in enumerate(step.caches) if cache.append_axis is None]
-        into = {cache.output.number: self._spares[number] for number, cache in whole}
+        into = {cache.output.number: self._spare(number, cache) for number, cache in enumerate(step.caches)}
         inputs = step_inputs(step, tokens, start, self.caches)
         outputs = self._runner.for_signature(step.entry.key).run(inputs, into=into)
         for number, cache in enumerate(step.caches):
+            result = into[cache.output.number]
             if cache.append_axis is None:
-                self.caches[number], self._spares[number] = self._spares[number], self.caches[number]
+                self._spares[number, cache.output_shape] = self.caches[number]
+                self.caches[number] = result
             else:
-                new_rows = np.moveaxis(outputs[cache.output.number], cache.append_axis, 0)[-step.length :]
-                np.moveaxis(self.caches[number], cache.append_axis, 0)[start : start + step.length] = new_rows
+                outer = (slice(None),) * cache.append_axis
+                new_rows = result[(*outer, slice(-step.length, None))]
+                self.caches[number][(*outer, slice(start, start + step.length))] = new_rows
         if step.logits is None:
             return None
         logits = outputs[step.logits.number]
         if step.logits.tensor.is_quantized:
             logits = to_real(logits, step.logits.tensor)
         return logits.reshape(-1)[-logits.shape[-1] :]
+
+    def _spare(self, number: int, cache: Cache) -> Array:
+        key = number, cache.output_shape
+        if key not in self._spares:
+            self._spares[key] = self._zeros(cache.output, cache.output_shape)
+        return self._spares[key]
 
 
 def step_inputs(step: Step, tokens: Sequence[int], start: int, caches: Sequence[Array]) -> list[Array]:
