@@ -13,7 +13,7 @@ import numpy as np
 from circle.files.atomic import atomic_write
 from circle.ir import EntryPoint, Graph, Tensor
 from circle.ir.arrays import Array
-from circle.runtime.feeding import feed, feed_entries, input_keys, keys_for, signature_names
+from circle.runtime.feeding import feed_entries, input_keys, keys_for, signature_names
 from circle.runtime.plan import Observer
 from circle.support import limits
 from circle.support.errors import CircleError, StrPath, about
@@ -65,15 +65,6 @@ def read_entry_inputs(path: StrPath, entry: EntryPoint) -> list[Array]:
     with about(path):
         (inputs,) = feed_entries([entry], values)
     return inputs or []
-
-
-def read_inputs(path: StrPath, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> list[Array]:
-    """The file's arrays for `inputs`. It may hold results as well."""
-    values = read_arrays(path)
-    keys, results = keys_for(inputs, values, "in"), {tensor.name for tensor in outputs}
-    given = {k: v for k, v in values.items() if k in keys or k not in results}
-    with about(path):
-        return feed(inputs, given)
 
 
 def read_expected(path: StrPath, entry: EntryPoint) -> list[Array]:
