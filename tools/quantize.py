@@ -5,6 +5,7 @@ import os
 import click
 
 import circle
+from circle.files.exporter import FLATBUFFER_BYTES
 from circle.files.formats import format_of
 from circle.quantization.quantizer import quantize
 from circle.targets import TARGETS
@@ -78,7 +79,7 @@ def main(
         config=config,
         progress=progress.stage,
     )
-    save_model(model, output)
+    save_model(model, output, external_buffers=model.weight_bytes() >= FLATBUFFER_BYTES)
     show([*(report.explanations if explain else ()), *report.summary.split("\n")])
     if os.path.isfile(output):
         say(f"wrote {output}: {os.path.getsize(output) / 1e6:.2f} MB, for {report.target}")

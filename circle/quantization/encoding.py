@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import NamedTuple
 
@@ -13,16 +14,20 @@ from circle.ir.arrays import Array
 from circle.ir.buffer import Buffer, PromisedBuffer
 from circle.quantization.balancing import can_balance, column_factors
 from circle.quantization.calibration import Advance, measure, with_same_inputs
-from circle.quantization.forms import Form, Grid, Rounded, pack
-from circle.quantization.layers import TILE_VALUES, Weight
+from circle.quantization.forms import Form, Grid, Packed, Rounded, pack
+from circle.quantization.layers import Weight
 from circle.quantization.moments import Moments, measured_layers
 from circle.quantization.rounding import Compensator, nearest, nearest_with_search
 from circle.quantization.spool import Spool
+from circle.quantization.threads import in_parallel
 from circle.quantization.walk import Series
 from circle.support.text import counted
 
 # Compensation handles a column of the tile in each call to NumPy, so its tiles are tall.
 _COMPENSATED_TILE_VALUES = 1 << 22
+
+
+Rounding = Callable[[Array, Grid], Rounded]
 
 
 class Encoded(NamedTuple):
@@ -41,12 +46,8 @@ class Encoding(NamedTuple):
 
 
 def encode_nearest(forms: Mapping[Weight, Form], advance: Advance) -> Encoding:
-    encoded = {}
     with closing(_spool_for(forms)) as spool:
-        for weight, form in forms.items():
-            encoded[weight] = _encode(weight, form, spool, nearest)
-            advance(len(encoded), len(forms))
-    return Encoding(encoded, [])
+        return Encoding(_uncompensated(forms, nearest, spool, advance), [])
 
 
 def encode_calibrated(
@@ -63,9 +64,8 @@ def encode_calibrated(
             if moments.different_rows < moments.columns:
                 scarce.update(dict.fromkeys(weights, moments.different_rows))
             encoded |= _compensated({weight: forms[weight] for weight in weights}, moments, spool, balances)
-        for weight, form in forms.items():
-            if weight not in encoded:
-                encoded[weight] = _encode(weight, form, spool, nearest_with_search)
+        others = {weight: form for weight, form in forms.items() if weight not in encoded}
+        encoded |= _uncompensated(others, nearest_with_search, spool, lambda _done, _total: None)
     return Encoding({weight: encoded[weight] for weight in forms}, [*_warnings(unreached, scarce)])
 
 
@@ -104,10 +104,26 @@ def _compensated(forms: Mapping[Weight, Form], moments: Moments, spool: Spool, b
     def rounding(rows: Array, grid: Grid) -> Rounded:
         return compensator.round(rows if factors is None else rows * factors, grid)
 
-    return {
-        weight: _encode(weight, form, spool, rounding, _COMPENSATED_TILE_VALUES)._replace(input_factors=input_factors)
-        for weight, form in forms.items()
-    }
+    encoded = {}
+    for weight, form in forms.items():
+        pieces = (_packed(rows, form, rounding) for rows in weight.tiles(_COMPENSATED_TILE_VALUES))
+        encoded[weight] = _kept(pieces, form, spool)._replace(input_factors=input_factors)
+    return encoded
+
+
+def _uncompensated(
+    forms: Mapping[Weight, Form], rounding: Rounding, spool: Spool, advance: Advance
+) -> dict[Weight, Encoded]:
+    def round_tile(tile: tuple[Weight, Array]) -> tuple[Weight, Packed]:
+        weight, rows = tile
+        return weight, _packed(rows, forms[weight], rounding)
+
+    tiles = ((weight, rows) for weight in forms for rows in weight.tiles())
+    encoded = {}
+    for weight, results in itertools.groupby(in_parallel(round_tile, tiles), key=lambda result: result[0]):
+        encoded[weight] = _kept((packed for _, packed in results), forms[weight], spool)
+        advance(len(encoded), len(forms))
+    return encoded
 
 
 def _warnings(unreached: Sequence[Weight], scarce: Mapping[Weight, int]) -> Iterator[str]:
@@ -128,19 +144,18 @@ def _spool_for(forms: Mapping[Weight, Form]) -> Spool:
     return Spool(sum(form.size(weight.rows, weight.columns) for weight, form in forms.items()))
 
 
-def _encode(
-    weight: Weight, form: Form, spool: Spool, rounding: Callable[[Array, Grid], Rounded], tile: int = TILE_VALUES
-) -> Encoded:
+def _packed(rows: Array, form: Form, rounding: Rounding) -> Packed:
+    if form.grid is None:
+        return Packed(rows.astype("<f2").tobytes())
+    return pack(form, rounding(rows, form.grid))
+
+
+def _kept(pieces: Iterable[Packed], form: Form, spool: Spool) -> Encoded:
     scales = []
 
-    def chunks() -> Iterator[bytes]:
-        for rows in weight.tiles(tile):
-            if form.grid is None:
-                yield rows.astype("<f2").tobytes()
-                continue
-            value_bytes, scale_bytes = pack(form, rounding(rows, form.grid))
-            scales.append(scale_bytes)
-            yield value_bytes
+    def values() -> Iterator[bytes]:
+        for piece in pieces:
+            scales.append(piece.scales)
+            yield piece.values
 
-    values = spool.keep(chunks())
-    return Encoded(form, values, spool.keep(scales))
+    return Encoded(form, spool.keep(values()), spool.keep(scales))

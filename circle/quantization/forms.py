@@ -121,22 +121,28 @@ FLOAT16 = Form("float16", TensorType.FLOAT16, 16, None, 2.0**-14, _LARGEST_HALF)
 FORMS = (Q4_0, INT4_BLOCKS, Q8_0, INT8_CHANNELS, FLOAT16)
 
 
-def pack(form: Form, rounded: Rounded) -> tuple[bytes, bytes]:
-    """The bytes of these rows: of their values, and of the scales that lie apart from them."""
+class Packed(NamedTuple):
+    """The bytes of some rows: of their values, and of the scales that lie apart from them."""
+
+    values: bytes
+    scales: bytes = b""
+
+
+def pack(form: Form, rounded: Rounded) -> Packed:
     if form is INT8_CHANNELS:
-        return rounded.steps.tobytes(), rounded.scales.tobytes()
+        return Packed(rounded.steps.tobytes(), rounded.scales.tobytes())
     if form is INT4_BLOCKS:
         # Two neighbours share a byte, with the first in its low half.
         pairs = rounded.steps.view("<u2") & np.uint16(0x0F0F)
         pairs |= pairs >> 4
-        return pairs.astype(np.uint8).tobytes(), rounded.scales.astype("<f2").tobytes()
+        return Packed(pairs.astype(np.uint8).tobytes(), rounded.scales.astype("<f2").tobytes())
     blocks = np.empty(rounded.scales.size, arrays.numpy_dtype(form.dtype))
     blocks["scale"] = rounded.scales.reshape(-1)
     if form is Q8_0:
         blocks["values"] = rounded.steps.reshape(-1, BLOCK_LENGTH)
     else:
         blocks["nibbles"] = _ggml_nibbles(rounded.steps)
-    return blocks.tobytes(), b""
+    return Packed(blocks.tobytes())
 
 
 def _ggml_nibbles(steps: Array) -> Array:

@@ -20,7 +20,7 @@ from circle.schema import TensorType
 from circle.support.errors import CircleError
 
 # Small enough to stay in a processor's cache.
-TILE_VALUES = 1 << 17
+TILE_VALUES = 1 << 18
 _LEAST_COLUMNS = 8
 _MASKED_BELOW = -1e4
 # Exporters leave these between a constant and its reader.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 from circle.analysis.structure import require_sound
 from circle.ir import Model
 from circle.ir.metadata import drop_positional_metadata
@@ -15,7 +17,7 @@ from circle.quantization.report import QuantizeReport, WeightReport
 from circle.quantization.sizing import fit_size
 from circle.quantization.walk import Series
 from circle.runtime.samples import Source
-from circle.support.errors import StrPath
+from circle.support.errors import CircleError, StrPath
 
 
 def quantize(
@@ -67,6 +69,8 @@ def _quietly(_stage: str) -> Advance:
 
 
 def _calibration_series(model: Model, calibration: Source | None, tokenizer: StrPath | None) -> list[Series]:
+    if tokenizer is None and isinstance(calibration, str | os.PathLike) and os.fspath(calibration).endswith(".txt"):
+        raise CircleError(f"{calibration}: a text needs a tokenizer; name one with --tokenizer")
     if tokenizer is None:
         return [] if calibration is None else series_of(model, calibration)
     from circle.quantization.text import text_series

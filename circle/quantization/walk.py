@@ -21,11 +21,14 @@ from circle.ir.copying import GraphCopy, copy_graph
 from circle.runtime.interpreter import Interpreter
 from circle.runtime.plan import Step
 from circle.runtime.samples import Sample
+from circle.schema import TensorType
 from circle.support.errors import about
 
 # Told of each operator that has run: the model's own operator, its inputs and its outputs.
 Watcher = Callable[[Operator, Sequence[Array | None], Sequence[Array]], None]
 _KEY = "stretch"
+# NumPy's files do not hold these.
+_UNSAVED_TYPES = (TensorType.STRING, TensorType.BFLOAT16)
 
 
 class Carried(NamedTuple):
@@ -146,6 +149,8 @@ class Walk:
         if stop >= len(self.operators):
             return True
         if self._has_state:
+            return False
+        if any(tensor.dtype in _UNSAVED_TYPES for tensor in self._crossing(stop)):
             return False
         # A cache must be read and renewed in one stretch.
         for cache in self._series.carried:
