@@ -164,3 +164,20 @@ def test_pinning_that_fails_in_one_signature_changes_none():
     with pytest.raises(circle.CircleError, match="signature 'second' cannot take these shapes"):
         pin_input_shapes(model, {"x": [1, 4], "a": [2, 4], "b": [2, 5]})
     assert model.graph.inputs[0].shape == (1, None)
+
+
+@pytest.mark.parametrize(("shapes", "expected"), [({"sized": [2]}, [(), (2,)]), ({"any": [4]}, [(4,), (None,)])])
+def test_an_input_of_any_rank_may_be_pinned_or_left(shapes, expected):
+    model = circle.compile_recipe(
+        """
+        operand { name: "any" }
+        operand { name: "sized" shape { dim: -1 } }
+        operand { name: "y" type: FLOAT32 shape { } }
+        operand { name: "one" type: INT32 shape { dim: 1 } filler { tag: "constant" arg: "1" } }
+        operation { type: "Slice" input: ["any", "one", "one"] output: "y" }
+        input: ["any", "sized"] output: ["y", "sized"]
+        """
+    )
+    pin_input_shapes(model, shapes)
+    assert [tensor.shape for tensor in model.graph.inputs] == expected
+    assert_close(run(model, [normal(4), normal(2)]), [normal(4)[1:2], normal(2)])

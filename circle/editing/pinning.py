@@ -28,6 +28,7 @@ def pin_inputs(model: Model, pinned: Mapping[Tensor, Shape]) -> None:
     _require_fit(model, graphs, pinned)
     for tensor, shape in pinned.items():
         tensor.shape = shape
+        tensor.has_rank |= not shape  # Otherwise a scalar would still mean any rank.
     # A subgraph gets the shapes that cover all of its callers, those of other signatures too.
     proved = ModelShapes(model)
     called = model.called_by(op for graph in graphs for op in graph.operators)
@@ -60,7 +61,7 @@ def _inputs_named(model: Model, name: str) -> list[Tensor]:
     if name not in known:
         names = [each for entry in model.entry_points() for each in _own_names(entry)]
         raise CircleError(f"the model has no input '{name}'{suggestion(name, known if ':' in name else names)}")
-    return [tensor for tensor in known[name] if None in tensor.shape] or known[name]
+    return [tensor for tensor in known[name] if None in tensor.shape or is_unranked(tensor)] or known[name]
 
 
 def _own_names(entry: EntryPoint) -> dict[str, Tensor]:
@@ -70,13 +71,15 @@ def _own_names(entry: EntryPoint) -> dict[str, Tensor]:
 
 def _require_fit(model: Model, graphs: Sequence[Graph], pinned: Mapping[Tensor, Shape]) -> None:
     inference = Inference(model)
+    # A shape is None here where the file leaves even the rank open.
+    unpinned = ModelShapes(model)
     keys = {entry.graph: entry.key for entry in model.entry_points()}
     for graph in graphs:
         title = f"signature '{keys[graph]}'" if len(keys) > 1 and keys[graph] is not None else "the graph"
         with about(f"{title} cannot take these shapes"):
-            inference.graph(graph, [pinned.get(tensor, tensor.shape) for tensor in graph.inputs])
+            inference.graph(graph, [pinned.get(tensor, unpinned.get(tensor)) for tensor in graph.inputs])
     for tensor, shape in pinned.items():
-        if not compatible(tensor.shape, shape):
+        if unpinned.get(tensor) is not None and not compatible(tensor.shape, shape):
             fixed = f"only its unknown dimensions can be pinned, and it is {shape_text(tensor.shape)}"
             raise CircleError(f"input '{tensor.name}' cannot be {shape_text(shape)}: {fixed}")
     for index in model.callers_first():
