@@ -1,5 +1,7 @@
 """Each form of weights, in each kind of layer, on the runtime that it is for."""
 
+import re
+
 import numpy as np
 import pytest
 from quantized import INPUT_ROUNDING, ROUNDING, relative_error, run_on
@@ -28,6 +30,10 @@ class Layers:
         self.outputs.append(self.build.op(opcode, *operands, **options))
 
 
+def from_half(layers, values):
+    return layers.build.op("DEQUANTIZE", values.astype(np.float16), like=circle.Tensor("", shape=values.shape))
+
+
 def products(layers):
     def dense(shape, bias=None, unknown=(), **options):
         layers.add("FULLY_CONNECTED", layers.input(normal(*shape), unknown), normal(21, 64), bias, **options)
@@ -48,6 +54,12 @@ def products(layers):
     layers.add("BATCH_MATMUL", layers.input(normal(2, 3, 64)), normal(1, 21, 64), adjoint_rhs=True)
     layers.add("BATCH_MATMUL", layers.input(normal(2, 64, 3)), normal(64, 21), adjoint_lhs=True)
     layers.add("BATCH_MATMUL", layers.input(normal(3, 64)), normal(1, 1, 64, 21))
+    layers.add(
+        "FULLY_CONNECTED",
+        layers.input(normal(3, 64)),
+        normal(21, 64),
+        layers.build.op("MEAN", layers.input(normal(2, 21)), [0]),
+    )
     transposed = layers.build.op("TRANSPOSE", normal(64, 21), [1, 0])
     layers.add("FULLY_CONNECTED", layers.input(normal(3, 64)), transposed, None)
 
@@ -65,15 +77,16 @@ def lookups(layers):
 
 
 def convolutions(layers):
-    def convolve(filters, images=1, **options):
+    def convolve(filters, bias=None, images=1, **options):
         options = {"stride_h": 1, "stride_w": 1, **options}
-        layers.add("CONV_2D", layers.input(normal(images, 9, 8, 16)), filters, normal(6), **options)
+        layers.add("CONV_2D", layers.input(normal(images, 9, 8, 16)), filters, bias or normal(6), **options)
 
     convolve(normal(6, 3, 3, 16))
     convolve(normal(6, 1, 1, 16), fused_activation_function="RELU")
     convolve(normal(6, 3, 2, 16), stride_h=2, stride_w=3, padding="VALID")
     convolve(normal(6, 3, 3, 16), dilation_h_factor=2, dilation_w_factor=2)
     convolve(normal(6, 3, 3, 8))
+    convolve(from_half(layers, normal(6, 3, 3, 16)), from_half(layers, normal(6)))
     convolve(normal(6, 3, 3, 16), images=2)
 
 
@@ -130,7 +143,7 @@ def test_the_runtime_computes_each_entry_of_the_table(target, kind, form):
     model = copy_model(original)
     report = circle.quantize(model, form.name, target=target)
     assert len(report.weights) == len(layers.outputs)
-    refused = [weight.reason.rpartition("shape ")[2] for weight in report.weights if weight.form != form.name]
+    refused = [re.search(r"\[.*\]", weight.reason)[0] for weight in report.weights if weight.form != form.name]
     assert refused == REFUSED_SHAPES.get((target, kind.name, form.name), [])
     assert interface(model) == interface(original)
     assert errors(model) == []

@@ -97,7 +97,8 @@ def _objection(weight: Weight, form: Form, target: str) -> str | None:
         if form not in COMPUTED[target][layer.kind]:
             return f"{target} has no {form.name} for {layer.kind.value}"
         if target == ONERT and _defeats_onert(layer, form):
-            return f"onert has no {form.name} for an input of the shape {shape_text(layer.data.shape)}"
+            hint = "; circle2circle --input-shape fixes it" if None in layer.data.shape else ""
+            return f"onert has no {form.name} for an input of the shape {shape_text(layer.data.shape)}{hint}"
     if form.size(weight.rows, weight.columns) >= weight.size:
         return f"{form.name} would be no smaller"
     return form.objection(weight.rows, weight.columns, weight.peak)

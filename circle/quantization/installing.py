@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from circle.analysis.shapes import ModelShapes
-from circle.ir import Graph, Model, Tensor, dtypes
+from circle.ir import Graph, Model, Tensor, dtypes, quantization
 from circle.ir.buffer import Buffer
 from circle.ir.opcodes import Opcode
 from circle.ops.registry import fused_activation
@@ -37,6 +37,17 @@ def install(model: Model, weights: Mapping[Weight, Encoded], target: str) -> Non
         graph.sort()
 
 
+def _widen_bias(layer: Layer, surgery: Surgery) -> None:
+    """Beside quantized weights, LiteRT refuses a bias that is dequantized from float16."""
+    for operand in layer.op.operands:
+        source = operand.producer
+        if operand in (layer.data, layer.weights) or source is None or source.opcode is not Opcode.DEQUANTIZE:
+            continue
+        stored = source.operands[0]
+        if stored.is_constant:
+            surgery.swap(layer.op, operand, surgery.constant(quantization.to_real(stored.numpy(), stored)))
+
+
 class _Installer:
     """Installs one weight. All of its tensors, in every graph, hold the same buffer."""
 
@@ -49,6 +60,8 @@ class _Installer:
         self._depthwise_values: Buffer | None = None
 
     def install(self, layer: Layer, surgery: Surgery) -> None:
+        if self._form is not FLOAT16:
+            _widen_bias(layer, surgery)
         if layer.kind is Kind.PRODUCT:
             self._product(layer, surgery)
         elif layer.kind is Kind.LOOKUP:
