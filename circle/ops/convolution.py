@@ -16,6 +16,7 @@ from circle.ir.opcodes import Opcode
 from circle.ops.linear import check_bias
 from circle.ops.portability import when_finite
 from circle.ops.registry import operator
+from circle.ops.scaling import SELECTS, SHARED, weighted
 from circle.ops.shapes import Dim, Spec, agree, ensure, quotient
 from circle.schema import Padding
 from circle.support import limits
@@ -95,7 +96,7 @@ def _conv_shape(x: Spec, filters: Spec, bias: Spec | None = None, *, op: Operato
     return _image_shape(x, op, height, width, count)
 
 
-@operator(Opcode.CONV_2D, "FWb", infer=_conv_shape)
+@operator(Opcode.CONV_2D, "FWb", infer=_conv_shape, scaling=weighted(0))
 def conv_2d(x: Array, filters: Array, bias: Array | None = None, *, op: Operator) -> Array:
     count, height, width, depth = filters.shape
     groups = x.shape[3] // depth
@@ -115,7 +116,7 @@ def _depthwise_shape(x: Spec, filters: Spec, bias: Spec | None = None, *, op: Op
     return _image_shape(x, op, height, width, count)
 
 
-@operator(Opcode.DEPTHWISE_CONV_2D, "FWb", infer=_depthwise_shape)
+@operator(Opcode.DEPTHWISE_CONV_2D, "FWb", infer=_depthwise_shape, scaling=weighted(3))
 def depthwise_conv_2d(x: Array, filters: Array, bias: Array | None = None, *, op: Operator) -> Array:
     _, height, width, count = filters.shape
     result = np.zeros((), x.dtype) if bias is None else bias.reshape(-1)
@@ -132,7 +133,7 @@ def _transpose_conv_shape(shape: Spec, filters: Spec, x: Spec, bias: Spec | None
     return agree(batch, x.of_rank(4)[0], "the batches"), rows, columns, agree(channels, count, "the channels")
 
 
-@operator(Opcode.TRANSPOSE_CONV, "IWFb", infer=_transpose_conv_shape)
+@operator(Opcode.TRANSPOSE_CONV, "IWFb", infer=_transpose_conv_shape, scaling=weighted(0))
 def transpose_conv(shape: Array, filters: Array, x: Array, bias: Array | None = None, *, op: Operator) -> Array:
     batch, rows, columns, count = shape.tolist()
     down, across = _slides(op, *filters.shape[1:3])
@@ -157,12 +158,12 @@ def _pool(x: Array, op: Operator, combine: np.ufunc, fill: float) -> Array:
     return functools.reduce(combine, (pixels for _, _, pixels in taps))
 
 
-@operator(Opcode.MAX_POOL_2D, "F", infer=_pool_shape, portable=when_finite)
+@operator(Opcode.MAX_POOL_2D, "F", infer=_pool_shape, portable=when_finite, scaling=SELECTS)
 def max_pool_2d(x: Array, *, op: Operator) -> Array:
     return _pool(x, op, np.maximum, -np.inf)
 
 
-@operator(Opcode.AVERAGE_POOL_2D, "F", infer=_pool_shape)
+@operator(Opcode.AVERAGE_POOL_2D, "F", infer=_pool_shape, scaling=SHARED)
 def average_pool_2d(x: Array, *, op: Operator) -> Array:
     """Padding does not count toward the average."""
     return _pool(x, op, np.add, 0) / _pool(np.ones_like(x[:1, :, :, :1]), op, np.add, 0)

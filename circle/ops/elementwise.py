@@ -15,6 +15,7 @@ from circle.ir.opcodes import Opcode
 from circle.ir.quantization import round_half_away, saturated
 from circle.ops.portability import Portability, always, when_finite, without_nan
 from circle.ops.registry import DECLARED, SAME, ResultType, operator
+from circle.ops.scaling import FLOAT_ONLY, FREE, SELECTS, WHOLE, Scaling
 from circle.ops.shapes import Spec, broadcast, common_shape, ensure, known_shapes, same_as_first
 from circle.schema import TensorType
 
@@ -25,8 +26,11 @@ def unary(
     roles: str,
     result: ResultType = SAME,
     portable: Portability = always,
+    scaling: Scaling = FREE,
 ) -> None:
-    operator(opcode, roles, infer=same_as_first, result=result, portable=portable)(lambda x: function(x))
+    operator(opcode, roles, infer=same_as_first, result=result, portable=portable, scaling=scaling)(
+        lambda x: function(x)
+    )
 
 
 def binary(
@@ -35,8 +39,11 @@ def binary(
     roles: str = "T",
     result: ResultType = SAME,
     portable: Portability = always,
+    scaling: Scaling = FREE,
 ) -> None:
-    operator(opcode, roles, infer=broadcast, result=result, portable=portable)(lambda x, y: function(x, y))
+    operator(opcode, roles, infer=broadcast, result=result, portable=portable, scaling=scaling)(
+        lambda x, y: function(x, y)
+    )
 
 
 def erf(x: Array) -> Array:
@@ -90,9 +97,9 @@ unary(Opcode.NEG, np.negative, "T")
 unary(Opcode.SIGN, np.sign, "T")
 unary(Opcode.SQUARE, np.square, "T")
 unary(Opcode.ZEROS_LIKE, np.zeros_like, "T")
-unary(Opcode.CEIL, np.ceil, "F")
-unary(Opcode.FLOOR, np.floor, "F")
-unary(Opcode.ROUND, np.rint, "F")
+unary(Opcode.CEIL, np.ceil, "F", scaling=WHOLE)
+unary(Opcode.FLOOR, np.floor, "F", scaling=WHOLE)
+unary(Opcode.ROUND, np.rint, "F", scaling=WHOLE)
 unary(Opcode.SIN, np.sin, "F")
 unary(Opcode.COS, np.cos, "F")
 unary(Opcode.EXP, np.exp, "F")
@@ -103,18 +110,18 @@ unary("Erf", erf, "F")
 unary(Opcode.LOGICAL_NOT, np.logical_not, "B", TensorType.BOOL)
 
 # The interpreter converts every operator's inputs to real numbers, and its outputs back.
-unary(Opcode.QUANTIZE, lambda x: x, "F", DECLARED)
-unary(Opcode.DEQUANTIZE, lambda x: x, "W", DECLARED)
+unary(Opcode.QUANTIZE, lambda x: x, "F", DECLARED, scaling=FLOAT_ONLY)
+unary(Opcode.DEQUANTIZE, lambda x: x, "W", DECLARED, scaling=FLOAT_ONLY)
 
 binary(Opcode.ADD, np.add, portable=when_finite)
 binary(Opcode.SUB, np.subtract, portable=when_finite)
 binary(Opcode.MUL, np.multiply, portable=when_finite)
 binary(Opcode.DIV, _divide, portable=_quotient_is_finite)
-binary(Opcode.FLOOR_DIV, _floor_divide)
+binary(Opcode.FLOOR_DIV, _floor_divide, scaling=WHOLE)
 binary(Opcode.FLOOR_MOD, _floor_mod)
 binary(Opcode.POW, np.power, portable=_power_fits)
-binary(Opcode.MAXIMUM, np.maximum, portable=without_nan)
-binary(Opcode.MINIMUM, np.minimum, portable=without_nan)
+binary(Opcode.MAXIMUM, np.maximum, portable=without_nan, scaling=SELECTS)
+binary(Opcode.MINIMUM, np.minimum, portable=without_nan, scaling=SELECTS)
 binary(Opcode.SQUARED_DIFFERENCE, lambda x, y: np.square(x - y))
 binary(Opcode.ATAN2, np.arctan2, "F")
 binary(Opcode.BITWISE_XOR, np.bitwise_xor)
@@ -162,7 +169,7 @@ def densify(x: Array) -> Array:
     return x  # Sparse constants are made dense when they are read.
 
 
-@operator(Opcode.SELECT_V2, "BT", infer=broadcast)
+@operator(Opcode.SELECT_V2, "BT", infer=broadcast, scaling=SELECTS)
 def select_v2(condition: Array, x: Array, y: Array) -> Array:
     return np.where(condition, x, y)
 
@@ -174,14 +181,14 @@ def _select_shape(condition: Spec, x: Spec, y: Spec) -> Shape:
     return shape
 
 
-@operator(Opcode.SELECT, "BT", infer=_select_shape)
+@operator(Opcode.SELECT, "BT", infer=_select_shape, scaling=SELECTS)
 def select(condition: Array, x: Array, y: Array) -> Array:
     """Unlike in SELECT_V2, a condition of rank 1 chooses along the first axis."""
     aligned = condition.reshape(condition.shape + (1,) * (x.ndim - condition.ndim))
     return np.where(aligned, x, y).reshape(x.shape)
 
 
-@operator(Opcode.FAKE_QUANT, "F", infer=same_as_first)
+@operator(Opcode.FAKE_QUANT, "F", infer=same_as_first, scaling=FLOAT_ONLY)
 def fake_quant(x: Array, *, min: float, max: float, num_bits: int, narrow_range: bool) -> Result:
     ensure(min < max and 2 <= num_bits <= 16, "it needs min < max, and 2 to 16 bits")
     lowest = int(narrow_range)

@@ -10,6 +10,7 @@ from circle.ir import Operator, Shape
 from circle.ir.arrays import Array
 from circle.ir.opcodes import Opcode
 from circle.ops.registry import operator
+from circle.ops.scaling import FLOAT_ONLY, SELECTS
 from circle.ops.shapes import Spec, agree, axis_in, common_shape, ensure, replaced, static
 from circle.support.errors import CircleError
 
@@ -74,14 +75,14 @@ def _is_not_quantized(op: Operator, _inputs: Sequence[Array | None]) -> bool:
     return not op.outputs[0].is_quantized
 
 
-@operator(Opcode.SCATTER_ND, "ITI", infer=_scatter_nd_shape, portable=_is_not_quantized)
+@operator(Opcode.SCATTER_ND, "ITI", infer=_scatter_nd_shape, portable=_is_not_quantized, scaling=FLOAT_ONLY)
 def scatter_nd(indices: Array, updates: Array, shape: Array) -> Array:
     result = np.zeros(shape.tolist(), updates.dtype)
     np.add.at(result, _coordinates(indices, result.shape), updates)
     return result
 
 
-@operator(Opcode.SPARSE_TO_DENSE, "IIT", infer=lambda _, shape, *__: tuple(shape.ints()))
+@operator(Opcode.SPARSE_TO_DENSE, "IIT", infer=lambda _, shape, *__: tuple(shape.ints()), scaling=SELECTS)
 def sparse_to_dense(indices: Array, shape: Array, values: Array, default: Array) -> Array:
     result = np.full(shape.ravel().tolist(), default.reshape(()))
     result[_coordinates(indices.reshape(-1, result.ndim), result.shape)] = values
@@ -93,7 +94,7 @@ def _one_hot_shape(indices: Spec, depth: Spec, *_: Spec, axis: int) -> Shape:
     return (*indices.shape[:axis], depth.scalar(), *indices.shape[axis:])
 
 
-@operator(Opcode.ONE_HOT, "IIT", infer=_one_hot_shape)
+@operator(Opcode.ONE_HOT, "IIT", infer=_one_hot_shape, scaling=SELECTS)
 def one_hot(indices: Array, depth: Array, on: Array, off: Array, *, axis: int) -> Array:
     """By definition, an index out of range gives a row that is all `off`."""
     hot = indices[..., None] == np.arange(depth.item())
@@ -115,7 +116,7 @@ def segment_sum(x: Array, segments: Array) -> Array:
     return result
 
 
-@operator(Opcode.MATRIX_DIAG, infer=lambda diagonal: diagonal.shape + diagonal.of_rank_from(1)[-1:])
+@operator(Opcode.MATRIX_DIAG, infer=lambda diagonal: diagonal.shape + diagonal.of_rank_from(1)[-1:], scaling=SELECTS)
 def matrix_diag(diagonal: Array) -> Array:
     return matrix_set_diag(np.zeros(diagonal.shape + diagonal.shape[-1:], diagonal.dtype), diagonal)
 
@@ -127,7 +128,7 @@ def _set_diagonal_shape(x: Spec, diagonal: Spec) -> Shape:
     return x.shape
 
 
-@operator(Opcode.MATRIX_SET_DIAG, infer=_set_diagonal_shape)
+@operator(Opcode.MATRIX_SET_DIAG, infer=_set_diagonal_shape, scaling=SELECTS)
 def matrix_set_diag(x: Array, diagonal: Array) -> Array:
     result = x.copy()
     steps = np.arange(min(x.shape[-2:]))

@@ -10,6 +10,7 @@ from circle.ir import Shape
 from circle.ir.arrays import Array, Result
 from circle.ir.opcodes import Opcode
 from circle.ops.registry import operator
+from circle.ops.scaling import weighted
 from circle.ops.shapes import Dim, Spec, agree, broadcast_shapes, ensure, quotient
 from circle.schema import FullyConnectedOptionsWeightsFormat as WeightsFormat
 
@@ -28,7 +29,7 @@ def _fully_connected_shape(x: Spec, weights: Spec, bias: Spec | None = None, *, 
     return quotient(x.size, width), units
 
 
-@operator(Opcode.FULLY_CONNECTED, "TWb", infer=_fully_connected_shape)
+@operator(Opcode.FULLY_CONNECTED, "TWb", infer=_fully_connected_shape, scaling=weighted(0))
 def fully_connected(
     x: Array,
     weights: Array,

@@ -10,6 +10,7 @@ from circle.ir import Shape
 from circle.ir.arrays import Array, Result
 from circle.ir.opcodes import Opcode
 from circle.ops.registry import operator
+from circle.ops.scaling import fixed_range
 from circle.ops.shapes import Spec, agree, ensure
 
 
@@ -45,7 +46,7 @@ def instance_norm(x: Array, gamma: Array, beta: Array, *, epsilon: float) -> Res
     return normal * gamma.reshape(channels) + beta.reshape(channels)
 
 
-@operator(Opcode.L2_NORMALIZATION, "F", infer=lambda x: x.of_rank_from(1))
+@operator(Opcode.L2_NORMALIZATION, "F", infer=lambda x: x.of_rank_from(1), scaling=fixed_range(-1, 1))
 def l2_normalization(x: Array) -> Result:
     return x / np.maximum(np.sqrt((x * x).sum(-1, keepdims=True)), 1e-6)
 

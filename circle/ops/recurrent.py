@@ -12,6 +12,7 @@ from circle.ir.arrays import Array, Result
 from circle.ir.opcodes import Opcode
 from circle.ops.activations import activation_function, sigmoid
 from circle.ops.registry import operator
+from circle.ops.scaling import FLOAT_ONLY
 from circle.ops.shapes import Spec, ensure, quotient, replaced, total
 from circle.schema import ActivationFunctionType as Activation
 from circle.schema import LSTMKernelType
@@ -110,7 +111,9 @@ def _sequence_lstm_shape(x: Spec, *operands: Spec | None) -> Shape:
     return replaced(x.of_rank(3), -1, _lstm_width([x, *operands]))
 
 
-@operator(Opcode.UNIDIRECTIONAL_SEQUENCE_LSTM, "FW", infer=_sequence_lstm_shape, state=lambda _: _STATE)
+@operator(
+    Opcode.UNIDIRECTIONAL_SEQUENCE_LSTM, "FW", infer=_sequence_lstm_shape, state=lambda _: _STATE, scaling=FLOAT_ONLY
+)
 def unidirectional_sequence_lstm(
     x: Array,
     *operands: Array | None,
@@ -141,7 +144,7 @@ def _lstm_state(op: Operator) -> tuple[int, ...]:
     return _BASIC_STATE if op.option("kernel_type") is LSTMKernelType.BASIC else _STATE
 
 
-@operator(Opcode.LSTM, "FW", infer=_lstm_shapes, state=_lstm_state)
+@operator(Opcode.LSTM, "FW", infer=_lstm_shapes, state=_lstm_state, scaling=FLOAT_ONLY)
 def lstm(
     x: Array, *operands: Array, op: Operator, fused_activation_function: Activation, kernel_type: LSTMKernelType
 ) -> list[Array]:
@@ -166,7 +169,7 @@ def _rnn_shape(x: Spec, weights: Spec, *_: Spec) -> Shape:
     return x.of_rank(2)[0], weights.of_rank(2)[0]
 
 
-@operator(Opcode.RNN, "FW", infer=_rnn_shape, state=lambda _: (4,))
+@operator(Opcode.RNN, "FW", infer=_rnn_shape, state=lambda _: (4,), scaling=FLOAT_ONLY)
 def rnn(
     x: Array, weights: Array, recurrent: Array, bias: Array, state: Array, *, fused_activation_function: Activation
 ) -> list[Array]:
@@ -178,7 +181,7 @@ def _sequence_rnn_shape(x: Spec, weights: Spec, *_: Spec) -> Shape:
     return replaced(x.of_rank(3), -1, weights.of_rank(2)[0])
 
 
-@operator(Opcode.UNIDIRECTIONAL_SEQUENCE_RNN, "FW", infer=_sequence_rnn_shape, state=lambda _: (4,))
+@operator(Opcode.UNIDIRECTIONAL_SEQUENCE_RNN, "FW", infer=_sequence_rnn_shape, state=lambda _: (4,), scaling=FLOAT_ONLY)
 def unidirectional_sequence_rnn(
     x: Array,
     weights: Array,
@@ -202,7 +205,7 @@ def _svdf_shape(x: Spec, feature_weights: Spec, *_: Spec | None, rank: int) -> S
     return x.of_rank(2)[0], quotient(feature_weights.of_rank(2)[0], rank)
 
 
-@operator(Opcode.SVDF, "FW", infer=_svdf_shape, state=lambda _: (4,))
+@operator(Opcode.SVDF, "FW", infer=_svdf_shape, state=lambda _: (4,), scaling=FLOAT_ONLY)
 def svdf(
     x: Array,
     feature_weights: Array,

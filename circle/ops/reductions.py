@@ -13,6 +13,7 @@ from circle.ir.arrays import Array, Result
 from circle.ir.opcodes import Opcode
 from circle.ops.portability import when_finite, without_nan
 from circle.ops.registry import SAME, ResultType, operator
+from circle.ops.scaling import SELECTS
 from circle.ops.shapes import Spec, axis_in, replaced, same_as_first
 from circle.schema import TensorType
 
@@ -52,7 +53,7 @@ def _has_extremes(op: Operator, inputs: Sequence[Array | None]) -> bool:
 
 
 def _extreme(opcode: Opcode, combine: Any, limit: str) -> None:
-    @operator(opcode, "TI", infer=_reduce_shape, portable=_has_extremes)
+    @operator(opcode, "TI", infer=_reduce_shape, portable=_has_extremes, scaling=SELECTS)
     def reduce(x: Array, axes: Array, *, keep_dims: bool) -> Result:
         """Of no elements, it is the type's last finite value at the other end."""
         limits = np.finfo if x.dtype.kind == "f" else np.iinfo

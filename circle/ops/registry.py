@@ -13,6 +13,7 @@ import numpy as np
 from circle.ir import Operator, Tensor, dtypes
 from circle.ir.opcodes import Opcode, option_tables
 from circle.ops.portability import Portability, always
+from circle.ops.scaling import FLOAT_ONLY, FREE, SELECTS, Scaling
 from circle.schema import TensorType
 from circle.support.errors import CircleError
 from circle.support.text import counted
@@ -25,6 +26,7 @@ SAME = "same"  # as the first T or F input
 DECLARED = "declared"  # whatever the file says, as for CAST
 ResultType = TensorType | str
 
+_USUAL_SCALING = {"real": FREE, "stored": FLOAT_ONLY, "moved": SELECTS}
 _NOT_REAL_NUMBERS = (TensorType.BOOL, TensorType.STRING, TensorType.COMPLEX64, TensorType.COMPLEX128)
 
 
@@ -65,6 +67,7 @@ class Declaration:
     state: Callable[[Operator], tuple[int, ...]]
     # Whether all runtimes agree on the result for these stored inputs: `is_portable(op, inputs)`.
     is_portable: Portability
+    scaling: Scaling
 
     @cached_property
     def input_names(self) -> tuple[str, ...]:
@@ -172,11 +175,14 @@ def operator(
     values: Literal["real", "stored", "moved"] = "real",
     state: Callable[[Operator], tuple[int, ...]] = lambda _: (),
     portable: Portability = always,
+    scaling: Scaling | None = None,
 ) -> Callable[[F], F]:
     results = (result,) if isinstance(result, TensorType | str) else tuple(result)
 
     def declare(kernel: F) -> F:
-        DECLARATIONS[opcode] = Declaration(kernel, infer, roles, results, values, state, portable)
+        DECLARATIONS[opcode] = Declaration(
+            kernel, infer, roles, results, values, state, portable, scaling or _USUAL_SCALING[values]
+        )
         return kernel
 
     return declare

@@ -12,6 +12,7 @@ from circle.ir.arrays import Array
 from circle.ir.opcodes import Opcode
 from circle.ir.quantization import logical_shape
 from circle.ops.registry import DECLARED, operator
+from circle.ops.scaling import FLOAT_ONLY, FREE, SELECTS
 from circle.ops.shapes import (
     Dim,
     Spec,
@@ -156,8 +157,8 @@ def _pad_shape(x: Spec, paddings: Spec, *_: Spec | None) -> Shape:
     return tuple([total((size, *margins[2 * i : 2 * i + 2])) for i, size in enumerate(x.shape)])
 
 
-@operator(Opcode.PAD, "TIT", infer=_pad_shape)
-@operator(Opcode.PADV2, "TIT", infer=_pad_shape)
+@operator(Opcode.PAD, "TIT", infer=_pad_shape, scaling=SELECTS)
+@operator(Opcode.PADV2, "TIT", infer=_pad_shape, scaling=SELECTS)
 def pad(x: Array, paddings: Array, fill: Array | None = None) -> Array:
     margins = paddings.reshape(-1, 2).tolist()
     if not margins:
@@ -182,12 +183,12 @@ def _shape_shape(x: Spec) -> Shape:
     return (None if x.known_shape is None else x.rank,)
 
 
-@operator(Opcode.SHAPE, "A", infer=_shape_shape, result=DECLARED, values="stored")
+@operator(Opcode.SHAPE, "A", infer=_shape_shape, result=DECLARED, values="stored", scaling=FREE)
 def shape_of(x: Array) -> Array:
     return np.array(logical_shape(x), np.int64)
 
 
-@operator(Opcode.RANK, "A", infer=lambda _: (), result=TensorType.INT32, values="stored")
+@operator(Opcode.RANK, "A", infer=lambda _: (), result=TensorType.INT32, values="stored", scaling=FREE)
 def rank(x: Array) -> Array:
     return np.array(x.ndim)
 
@@ -213,7 +214,7 @@ def _range_shape(*bounds: Spec) -> Shape:
     return (_range_length(*(np.asarray(bound.value) for bound in bounds)),)
 
 
-@operator(Opcode.RANGE, infer=_range_shape)
+@operator(Opcode.RANGE, infer=_range_shape, scaling=FLOAT_ONLY)
 def range_of(start: Array, limit: Array, step: Array) -> Array:
     steps = np.full(_range_length(start, limit, step), step.reshape(()))
     steps[:1] = start.reshape(())

@@ -9,6 +9,7 @@ from circle.ir.arrays import Array
 from circle.ir.opcodes import Opcode
 from circle.ir.quantization import round_half_away
 from circle.ops.registry import operator
+from circle.ops.scaling import SELECTS, SHARED
 from circle.ops.shapes import Dim, Spec, ensure, product, quotient, total
 
 
@@ -27,7 +28,7 @@ def _sample_points(old: int, new: int, align_corners: bool, half_pixel_centers: 
     return (np.arange(new, dtype=np.float32) + offset) * np.float32(scale)
 
 
-@operator(Opcode.RESIZE_BILINEAR, "TI", infer=_resize_shape)
+@operator(Opcode.RESIZE_BILINEAR, "TI", infer=_resize_shape, scaling=SHARED)
 def resize_bilinear(x: Array, size: Array, *, align_corners: bool, half_pixel_centers: bool) -> Array:
     for axis, new in enumerate(size.reshape(-1).tolist(), start=1):
         points = _sample_points(x.shape[axis], new, align_corners, half_pixel_centers)
@@ -89,7 +90,7 @@ def _space_to_batch_shape(x: Spec, block: Spec, paddings: Spec) -> Shape:
     return product((x.shape[0], *block.ints())), *sizes, *x.shape[len(sizes) + 1 :]
 
 
-@operator(Opcode.SPACE_TO_BATCH_ND, "TI", infer=_space_to_batch_shape)
+@operator(Opcode.SPACE_TO_BATCH_ND, "TI", infer=_space_to_batch_shape, scaling=SELECTS)
 def space_to_batch_nd(x: Array, block: Array, paddings: Array) -> Array:
     steps = block.reshape(-1).tolist()
     trailing = [(0, 0)] * (x.ndim - len(steps) - 1)

@@ -9,13 +9,16 @@ from circle.ir.arrays import Array
 from circle.ir.opcodes import Opcode
 from circle.ops.portability import without_nan
 from circle.ops.registry import SAME, operator
+from circle.ops.scaling import FLOAT_ONLY, SHARED
 from circle.ops.shapes import Spec, common_shape, ensure, replaced
 from circle.schema import TensorType
 
 INT32 = TensorType.INT32
 
 
-@operator(Opcode.WHERE, "A", infer=lambda condition: (None, condition.rank), result=TensorType.INT64)
+@operator(
+    Opcode.WHERE, "A", infer=lambda condition: (None, condition.rank), result=TensorType.INT64, scaling=FLOAT_ONLY
+)
 def where(condition: Array) -> Array:
     return np.argwhere(condition)
 
@@ -35,7 +38,7 @@ def _top_k_shapes(x: Spec, k: Spec) -> list[Shape]:
     return [replaced(x.shape, -1, count)] * 2
 
 
-@operator(Opcode.TOPK_V2, "TI", infer=_top_k_shapes, result=(SAME, INT32), portable=without_nan)
+@operator(Opcode.TOPK_V2, "TI", infer=_top_k_shapes, result=(SAME, INT32), portable=without_nan, scaling=SHARED)
 def top_k(x: Array, k: Array) -> list[Array]:
     # A stable sort of the reversed row, reversed again, puts the earlier of two equals first.
     from_the_end = np.argsort(x[..., ::-1], axis=-1, kind="stable")[..., ::-1]
@@ -57,7 +60,9 @@ def _suppression_shapes(boxes: Spec, scores: Spec, most: Spec, *thresholds: Spec
     return [(most.scalar(),)] * (len(thresholds) - 1) + [()]
 
 
-@operator(Opcode.NON_MAX_SUPPRESSION_V5, "FFIF", infer=_suppression_shapes, result=(INT32, SAME, INT32))
+@operator(
+    Opcode.NON_MAX_SUPPRESSION_V5, "FFIF", infer=_suppression_shapes, result=(INT32, SAME, INT32), scaling=FLOAT_ONLY
+)
 def non_max_suppression_v5(
     boxes: Array, scores: Array, most: Array, iou_threshold: Array, score_threshold: Array, sigma: Array
 ) -> list[Array]:
@@ -80,7 +85,7 @@ def non_max_suppression_v5(
     return [chosen, chosen_scores, np.array(count)]
 
 
-@operator(Opcode.NON_MAX_SUPPRESSION_V4, "FFIF", infer=_suppression_shapes, result=INT32)
+@operator(Opcode.NON_MAX_SUPPRESSION_V4, "FFIF", infer=_suppression_shapes, result=INT32, scaling=FLOAT_ONLY)
 def non_max_suppression_v4(
     boxes: Array, scores: Array, most: Array, iou_threshold: Array, score_threshold: Array
 ) -> list[Array]:

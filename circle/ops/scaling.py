@@ -1,0 +1,48 @@
+"""What an operator asks of the scales of its tensors when it computes in integers."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from circle.schema import TensorType
+
+Bounds = tuple[float, float]
+
+
+class Scaling(NamedTuple):
+    has_integer_form: bool = True
+    # Its data and its results have one scale and one zero point.
+    is_shared: bool = False
+    # Each value of a result is one of the data's, so the data needs no wider a range than the result.
+    selects: bool = False
+    # The real numbers that kernels take the whole of the result's type to stand for.
+    fixed: Bounds | None = None
+    # Its results are whole numbers, which only a whole scale can hold.
+    is_whole: bool = False
+    # For an operator that sums products with weights: the weights' axis of output channels.
+    channel_axis: int | None = None
+
+
+FREE = Scaling()
+FLOAT_ONLY = Scaling(has_integer_form=False)
+SHARED = Scaling(is_shared=True)
+SELECTS = Scaling(is_shared=True, selects=True)
+WHOLE = Scaling(is_whole=True)
+
+
+def fixed_range(low: float, high: float) -> Scaling:
+    return Scaling(fixed=(low, high))
+
+
+def weighted(channel_axis: int) -> Scaling:
+    return Scaling(channel_axis=channel_axis)
+
+
+def fixed_parameters(bounds: Bounds, dtype: TensorType) -> tuple[float, int]:
+    """The scale and the zero point that spread an 8-bit or a 16-bit type over a fixed range."""
+    low, high = bounds
+    if dtype not in (TensorType.INT8, TensorType.UINT8):
+        return max(-low, high) / (1 << 15), 0
+    scale = (high - low) / 256
+    lowest_step = -128 if dtype is TensorType.INT8 else 0
+    return scale, lowest_step + round(-low / scale)
