@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 
 from circle.editing.cutting import Cutter, region_inputs, region_outputs
 from circle.ir import Graph, Model, Operator, Tensor
-from circle.ir.naming import unique_names
+from circle.ir.naming import full_name, unique_names
 from circle.support.errors import CircleError, suggestion
 
 
@@ -47,14 +47,17 @@ def extract(
 
 
 def tensor_named(graphs: Sequence[Graph], name: str) -> Tensor:
-    """The one tensor with this name, or with this number in the first graph, as in `%12`."""
+    """The one tensor with this name or ending, or with this number in the first graph, as in `%12`."""
     tensors = [tensor for graph in graphs for tensor in graph.tensors]
-    found = [tensor for tensor in tensors if tensor.name == name]
-    if not found and re.fullmatch(r"%[0-9]{1,9}", name):
+    known = [tensor.name for tensor in tensors]
+    if name not in known and re.fullmatch(r"%[0-9]{1,9}", name):
         number = int(name[1:])
         found = graphs[0].tensors[number : number + 1]
+    else:
+        name = full_name(name, known)
+        found = [tensor for tensor in tensors if tensor.name == name]
     if not found:
-        raise CircleError(f"there is no tensor '{name}'{suggestion(name, [tensor.name for tensor in tensors])}")
+        raise CircleError(f"there is no tensor '{name}'{suggestion(name, known)}")
     if len(found) > 1:
         home = next(graph for graph in graphs if found[0] in graph)
         advice = f"use circle-dump's number, such as %{home.tensors.index(found[0])}"

@@ -1,10 +1,15 @@
-"""Distinct names for tensors, where a file that we write refers to them by name."""
+"""Tensors by name: distinct names for the files that we write, and the names that users mean."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import re
+from collections.abc import Callable, Collection, Iterable
 
 from circle.ir.graph import Tensor
+from circle.support.errors import CircleError
+from circle.support.text import listed
+
+_WORD_CHARACTER = re.compile(r"\w")
 
 
 def unique_names(tensors: Iterable[Tensor], spell: Callable[[str], str] = str) -> dict[Tensor, str]:
@@ -23,3 +28,19 @@ def unique_names(tensors: Iterable[Tensor], spell: Callable[[str], str] = str) -
         taken.add(name)
         names[tensor] = name
     return names
+
+
+def full_name(name: str, known: Collection[str]) -> str:
+    """The known name that a user means: `name` itself, or else the only one that ends with it.
+
+    A whole last part counts first, so `mul` means `layer/mul` beside `layer/matmul`. An ambiguous ending is an
+    error. What matches nothing comes back as it is, for the caller to refuse in its own words.
+    """
+    if not name or name in known:
+        return name
+    endings = [each for each in dict.fromkeys(known) if each.endswith(name)]
+    whole_parts = [each for each in endings if not _WORD_CHARACTER.match(each.removesuffix(name)[-1])]
+    candidates = whole_parts or endings
+    if len(candidates) > 1:
+        raise CircleError(f"'{name}' is the ending of {len(candidates)} names: {listed(candidates)}")
+    return candidates[0] if candidates else name

@@ -18,6 +18,7 @@ _BYTE_ORDER_MARKS = (
     (codecs.BOM_UTF8, "utf-8-sig"),
 )
 _WIDEST_COLUMN = 48
+_MOST_LISTED = 10
 
 
 def read_text(path: StrPath) -> str:
@@ -96,6 +97,13 @@ def size_text(size: float) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count} {noun}" + ("" if count == 1 else "s")
+
+
+def listed(names: Sequence[str]) -> str:
+    """Names in quotes, for a message: the first few of a long list."""
+    shown = ", ".join(f"'{name}'" for name in names[:_MOST_LISTED])
+    rest = len(names) - _MOST_LISTED
+    return f"{shown} and {rest} more" if rest > 0 else shown
 
 
 def columns(rows: Sequence[Sequence[str]], right: Sequence[int] = (), indent: str = "") -> list[str]:
