@@ -43,7 +43,7 @@ def ones_cases():
         for name, flags in read_json(SUITE / "passes.json").items()
         if all(f.replace("_", "-") in PASSES for f in flags)
     ]
-    assert len(cases) == 29
+    assert len(cases) == 61
     return cases
 
 

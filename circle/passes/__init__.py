@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from circle.passes.cleanup import folding, identities, redundancy
-from circle.passes.layout import reshapes, transposes
-from circle.passes.linear import fused_activations, matmuls
+from circle.passes.layout import regions, reshapes, transposes
+from circle.passes.linear import fused_activations, matmuls, scales
 from circle.passes.rope import stages as rope
 from circle.passes.transformer import activations, attention, norms
 from circle.rewrite.rules import Pass
@@ -25,6 +25,8 @@ O1: tuple[Pass, ...] = (
     *identities.PASSES,
     transposes.MERGE_TRANSPOSES,
     transposes.CANCEL_TRANSPOSES,
+    regions.MOVE_TRANSPOSES,
+    scales.FOLD_SCALES,
     matmuls.ADJOINTS,
     *reshapes.SUBSTITUTIONS,
     *attention.IN_O1,
@@ -39,6 +41,9 @@ _BY_NAME_ONLY = (
     folding.FOLD_MUL,
     folding.FOLD_FULLY_CONNECTED,
     norms.SQRT_DIV,
+    regions.FORWARD_TRANSPOSES,
+    regions.TRANSPOSE_WITH_MEAN,
+    *scales.SUBSETS,
     activations.DECOMPOSE_SOFTMAX,
     *rope.BY_NAME_ONLY,
 )

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from circle.analysis.axes import permutation, slice_index
 from circle.analysis.symbols import Symbols
-from circle.ir import Operator, Tensor
+from circle.ir import Operator, Shape, Tensor
 from circle.ir.opcodes import Opcode
 from circle.rewrite.build import Build
 from circle.rewrite.rules import Pass, on
@@ -53,13 +53,15 @@ def remove_identity_reshape(build: Build, op: Operator) -> Tensor | None:
     return x if scope.shape(x) == scope.shape(op.outputs[0]) and has_constant_target(scope, op) else None
 
 
-def _moves_only_ones(scope: Scope, op: Operator) -> bool:
-    order = permutation(scope.specs, op)
-    if order is None:
-        return False
-    shape = scope.shape(op.operands[0])
+def keeps_sequence(shape: Shape, order: Sequence[int]) -> bool:
+    """Whether a transpose moves only dimensions of 1, and so no element."""
     moved = [axis for axis in order if shape[axis] != 1]
     return moved == sorted(moved)
+
+
+def _moves_only_ones(scope: Scope, op: Operator) -> bool:
+    order = permutation(scope.specs, op)
+    return order is not None and keeps_sequence(scope.shape(op.operands[0]), order)
 
 
 def takes_everything(scope: Scope, op: Operator) -> bool:

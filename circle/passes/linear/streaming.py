@@ -1,4 +1,4 @@
-"""Scaling and permuting a constant in bounded memory. The new bytes are made only when they are read."""
+"""Reading and scaling a constant in bounded memory. The new bytes are made only when they are read."""
 
 from __future__ import annotations
 
@@ -56,25 +56,5 @@ def scaled(constant: Tensor, factors: Array) -> Buffer:
     def chunks() -> Iterator[memoryview]:
         for rows, values in float_rows(source, shape):
             yield np.multiply(values, spread[rows], order="C").data
-
-    return PromisedBuffer(len(source), chunks)
-
-
-def permuted(constant: Tensor, order: Array) -> Buffer:
-    """`constant[order]`, in any type whose rows are whole bytes."""
-    source = stored_bytes(constant)
-    row_bytes = dtypes.byte_size(constant.dtype, constant.shape[1:]) or 0
-    require(row_bytes * len(order) == len(source), f"the rows of '{constant.name}' share bytes")
-    rows_in_chunk = max(CHUNK_BYTES // row_bytes, 1)
-
-    def chunks() -> Iterator[memoryview]:
-        # A promise can only be read from its start.
-        readable = Buffer(source.data) if isinstance(source, PromisedBuffer) else source
-        for start in range(0, len(order), rows_in_chunk):
-            wanted = order[start : start + rows_in_chunk]
-            first = int(wanted.min())
-            count = int(wanted.max()) + 1 - first
-            span = np.frombuffer(readable.read(first * row_bytes, count * row_bytes), np.uint8)
-            yield span.reshape(count, row_bytes)[wanted - first].data
 
     return PromisedBuffer(len(source), chunks)

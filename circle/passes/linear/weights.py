@@ -1,4 +1,4 @@
-"""Giving a layer the weights and bias with which it also scales, shifts or permutes its channels."""
+"""Giving a layer the weights and bias with which it also scales or shifts its channels."""
 
 from __future__ import annotations
 
@@ -23,24 +23,23 @@ _TRANSPOSE_CONV_BIAS_VERSION = 3
 
 
 class Change(NamedTuple):
-    """The new layer computes `(old(x * input_scale + input_shift) * scale + shift)[..., order]`.
+    """The new layer computes `old(x * input_scale + input_shift) * scale + shift`.
 
     Each part has one number for each channel, or one for all. They act before the fused activation.
-    Only `order` works on quantized weights. The caller sees to it that `input_shift` meets no padding.
+    The caller sees to it that `input_shift` meets no padding.
     """
 
     scale: Array | None = None
     shift: Array | None = None
-    order: Array | None = None
     input_scale: Array | None = None
     input_shift: Array | None = None
 
     def of_weights(self) -> Hashable:
         """Equal for changes that do the same to weights."""
-        return _key(self.scale, self.order, self.input_scale)
+        return _key(self.scale, self.input_scale)
 
     def of_bias(self) -> Hashable:
-        return _key(self.scale, self.order, self.shift, self.input_shift)
+        return _key(self.scale, self.shift, self.input_shift)
 
 
 def _key(*parts: Array | None) -> Hashable:
@@ -83,21 +82,16 @@ class Reweigher:
     def _weights(self, build: Build, layer: Operator, change: Change) -> Tensor:
         weights = weights_of(layer)
         factors = _factors(build.scope, layer, change)
-        if factors is None and change.order is None:
+        if factors is None:
             return weights
         source = streaming.stored_bytes(weights)
         key = (source, _kind(layer), change.of_weights())
         if key not in self._made and not self._is_freed(build.scope, layer, change, weights_of, Change.of_weights):
             raise Declined(f"'{weights.name}' is also used elsewhere, and would be stored twice")
-        if factors is not None:
-            _require_float(weights)
-            weights = build.constant_like(weights, buffer=streaming.scaled(weights, factors), quantization=None)
-        if change.order is not None:
-            require(LAYERS[layer.opcode].output_axis == 0, f"the channels of a {layer.kind} cannot be permuted")
-            weights = _permuted(build, weights, change.order)
-        weights.buffer = self._made.setdefault(key, streaming.stored_bytes(weights))
-        self._origins[weights.buffer] = source
-        return weights
+        _require_float(weights)
+        buffer = self._made.setdefault(key, streaming.scaled(weights, factors))
+        self._origins[buffer] = source
+        return build.constant_like(weights, buffer=buffer, quantization=None)
 
     def _is_freed(
         self,
@@ -126,19 +120,16 @@ class Reweigher:
         return True
 
     def _bias(self, build: Build, layer: Operator, change: Change, freed: int) -> Tensor | None:
-        old = bias_of(layer)
-        new = _shifted_bias(build, layer, change)
-        if new and change.order is not None:
-            new = _permuted(build, new, change.order)
-        if new is None or new is old:
-            return old
-        new.buffer = Buffer(bytes(streaming.stored_bytes(new).read()))
-        key = new.buffer.digest()
+        values = _new_bias(build, layer, change)
+        if values is None:
+            return bias_of(layer)
+        bias = build.constant(values, TensorType.FLOAT32)
+        stored = streaming.stored_bytes(bias)
+        key = stored.digest()
         if key not in self._made and not self._is_freed(build.scope, layer, change, bias_of, Change.of_bias):
-            growth = len(new.buffer) - freed
+            growth = len(stored) - freed
             require(growth <= GROWTH_BYTES, f"the model would grow by {growth:,} bytes")
-        new.buffer = self._made.setdefault(key, new.buffer)
-        return new
+        return build.constant_like(bias, buffer=self._made.setdefault(key, stored))
 
 
 def _kind(layer: Operator) -> Hashable:
@@ -190,11 +181,11 @@ def _response(scope: Scope, layer: Operator, input_shift: Array) -> Array:
     return np.concatenate([values.reshape(-1, level.size) @ level.ravel() for values in blocks])
 
 
-def _shifted_bias(build: Build, layer: Operator, change: Change) -> Tensor | None:
-    """The bias before any permutation: the layer's own, if its values stay."""
+def _new_bias(build: Build, layer: Operator, change: Change) -> Array | None:
+    """None if the values stay."""
     bias = bias_of(layer)
     if change.scale is None and change.shift is None and change.input_shift is None:
-        return bias
+        return None
     channels = static(build.scope.shape(weights_of(layer)))[LAYERS[layer.opcode].output_axis]
     old = np.zeros(channels)
     if bias:
@@ -208,19 +199,6 @@ def _shifted_bias(build: Build, layer: Operator, change: Change) -> Tensor | Non
     if change.shift is not None:
         values = values + change.shift
     if np.array_equal(values, old):
-        return bias
+        return None
     require(np.abs(values).max() <= np.finfo(np.float32).max, "the bias would not be finite")
-    return build.constant_like(build.constant(values, TensorType.FLOAT32))
-
-
-def _permuted(build: Build, constant: Tensor, order: Array) -> Tensor:
-    """`constant[order]`, with the scales and zero points of its rows."""
-    require(constant.shape[:1] == (len(order),), f"'{constant.name}' has no row for each channel")
-    parameters = constant.quantization
-    if parameters and (parameters.quantized_dimension == 0 or len(constant.shape) == 1):
-        lists = {name: getattr(parameters, name) or () for name in ("min", "max", "scale", "zero_point")}
-        for_each_row = {name: values for name, values in lists.items() if len(values) == len(order)}
-        parameters = parameters.replace(**{name: [values[i] for i in order] for name, values in for_each_row.items()})
-    blocks = tuple([each and _permuted(build, each, order) for each in constant.block_parameters])
-    buffer = streaming.permuted(constant, order)
-    return build.constant_like(constant, buffer=buffer, quantization=parameters, block_parameters=blocks)
+    return values

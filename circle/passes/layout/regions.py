@@ -1,0 +1,245 @@
+"""Moving transposes, by giving a whole region of operators another order of axes.
+
+    CONV_2D -> TRANSPOSE -> MUL -> ADD -> RELU -> TRANSPOSE -> CONV_2D
+                                    ^
+    CONV_2D -> TRANSPOSE -----------+
+
+MUL, ADD and RELU work in any order of axes. Each tensor that enters the region is transposed, and each that
+leaves it is transposed back. Here all of those cancel against the transposes that are there. The rewrite is
+made only if it leaves fewer operators, so it never undoes itself.
+"""
+
+from __future__ import annotations
+
+import graphlib
+from collections.abc import Sequence
+
+from circle.analysis.axes import permutation
+from circle.analysis.facts import FOLDING_BYTES
+from circle.ir import Operator, Shape, Tensor, dtypes
+from circle.ir.opcodes import Opcode
+from circle.ir.quantization import is_per_tensor
+from circle.ops.shapes import at_rank, product, static
+from circle.passes.cleanup.folding import GROWTH_BYTES
+from circle.passes.layout.orders import HANDLERS, REDUCTIONS, Order, Reordered, inverse
+from circle.passes.layout.reshapes import as_reshape, has_constant_target, keeps_sequence
+from circle.rewrite.build import Build
+from circle.rewrite.rules import Pass, Rule, on
+from circle.rewrite.scope import Allow, Scope
+
+Region = dict[Operator, Reordered]
+_ALLOWED = (Allow.ANY_TYPE, Allow.ACTIVATION, Allow.QUANTIZED)
+
+
+def _reordered(scope: Scope, op: Operator, order: Order) -> Reordered | None:
+    """How the operator would join a region with this order, if it can."""
+    handler = HANDLERS.get(op.opcode)
+    if handler is None or not scope.shows(op) or not all(map(is_per_tensor, (*op.operands, *op.outputs))):
+        return None
+    data = op.operands[1] if op.opcode is Opcode.SPLIT else op.operands[0]
+    if max(len(scope.shape(tensor)) for tensor in (data, op.outputs[0])) != len(order):
+        return None
+    reordered = handler(scope, op, order)
+    if reordered is None or not all(_can_follow(scope, op, op.operands[i], order) for i in reordered.data):
+        return None
+    return reordered
+
+
+def _can_follow(scope: Scope, op: Operator, operand: Tensor, order: Order) -> bool:
+    shape = scope.shape(operand)
+    if operand.buffer is None or not operand.is_constant:
+        return len(shape) == len(order) or product(shape) == 1
+    if keeps_sequence(at_rank(shape, len(order)), order):
+        return True
+    if operand.dtype in dtypes.GGML_BLOCKS or operand.compression_type or len(operand.buffer) > FOLDING_BYTES:
+        return False
+    return len(operand.buffer) <= GROWTH_BYTES or list(scope.facts.readers(operand.buffer)) == [op]
+
+
+def _grown(scope: Scope, start: Tensor, order: Order, *, upstream_too: bool) -> Region:
+    """The operators that can take this order, and are connected to `start` through others that can."""
+    region: Region = {}
+    seen: set[Operator] = set()
+    tensors = [start]
+    while tensors:
+        tensor = tensors.pop()
+        neighbours = [*tensor.consumers, tensor.producer] if upstream_too else [*tensor.consumers]
+        for op in neighbours:
+            if op is None or op in seen:
+                continue
+            seen.add(op)
+            reordered = _reordered(scope, op, order)
+            if reordered is None:
+                continue
+            region[op] = reordered
+            reached = [*(op.operands[i] for i in reordered.data), *op.outputs] if upstream_too else op.outputs
+            tensors += [each for each in reached if not each.is_constant and len(scope.shape(each)) == len(order)]
+    return region
+
+
+def _could_shrink(region: Region) -> bool:
+    """A quick look before anything is built: a transpose needs another to cancel, or a reduction to vanish in."""
+    sources = {tensor.producer for op in region for tensor in op.operands}
+    readers = {reader for op in region for tensor in op.outputs for reader in tensor.consumers}
+    transposes = [op for op in sources | readers if op and op.opcode is Opcode.TRANSPOSE]
+    return len(transposes) > 1 or any(op.opcode in REDUCTIONS for op in region)
+
+
+def transposed(build: Build, x: Tensor, order: Sequence[int]) -> Tensor:
+    """`x` in this order, by the least that does it: never by two transposes in a row."""
+    scope = build.scope
+    before = scope.producer(x, Opcode.TRANSPOSE)
+    earlier_order = permutation(scope.specs, before) if before else None
+    if before and earlier_order and before.operands[0].quantization == x.quantization:
+        return transposed(build, before.operands[0], [earlier_order[axis] for axis in order])
+    if list(order) == sorted(order):
+        return x
+    shape = scope.shape(x)
+    if keeps_sequence(shape, order) and all(shape):
+        return build.reshape(x, [shape[axis] for axis in order])
+    return build.op(Opcode.TRANSPOSE, x, list(order))
+
+
+def _transposed_constant(build: Build, constant: Tensor, order: Order) -> Tensor:
+    shape: Shape = at_rank(constant.shape, len(order))
+    result = build.constant_like(constant, shape=tuple([shape[axis] for axis in order]))
+    if not keeps_sequence(shape, order):
+        result.set_data(constant.numpy().reshape(static(shape)).transpose(order))
+    return result
+
+
+class _Relayout:
+    """Builds a region anew in another order."""
+
+    def __init__(self, build: Build, region: Region, order: Order) -> None:
+        self._build = build
+        self._region = region
+        self._order = order
+        # For an old tensor, the one with its values in the new order.
+        self._new: dict[Tensor, Tensor] = {}
+
+    def replacements(self) -> dict[Tensor, Tensor]:
+        sources = {op: [x.producer for x in op.operands if x.producer in self._region] for op in self._region}
+        for op in graphlib.TopologicalSorter(sources).static_order():
+            if op:
+                self._rebuild(op)
+        return {old: new for op in self._region for old, new in self._exits(op).items()}
+
+    def _entering(self, x: Tensor) -> Tensor:
+        if x not in self._new and product(self._build.scope.shape(x)) != 1:
+            move = _transposed_constant if x.is_constant else transposed
+            self._new[x] = move(self._build, x, self._order)
+        return self._new.get(x, x)
+
+    def _rebuild(self, op: Operator) -> None:
+        build = self._build
+        reordered = self._region[op]
+        inputs = op.operands
+        for position in reordered.data:
+            inputs[position] = self._entering(inputs[position])
+        for position, values in reordered.parameters.items():
+            inputs[position] = build.constant(values, inputs[position].dtype)
+        if len(op.outputs) == 1:
+            results = [build.changed(op, *inputs, **reordered.options)]
+        else:
+            results = build.multi_op(op.opcode, *inputs, like=op.outputs, num_splits=len(op.outputs))
+        self._new.update(zip(op.outputs, results, strict=True))
+
+    def _exits(self, op: Operator) -> dict[Tensor, Tensor]:
+        """Replacements for what the rest of the graph reads of an operator's results."""
+        back = inverse(self._region[op].result_order)
+        exits = {}
+        restored = []
+        for old in op.outputs:
+            outside = [reader for reader in old.consumers if not self._reads_new(reader, old)]
+            moved = {reader.outputs[0]: self._moved(reader, old, back) for reader in outside}
+            exits.update({result: new for result, new in moved.items() if new})
+            if None in moved.values() or self._build.scope.is_visible(old):
+                restored.append(old)
+        # An operator is replaced with all of its results, or not at all.
+        for old in op.outputs if restored else ():
+            exits[old] = transposed(self._build, self._new[old], back)
+        return exits
+
+    def _reads_new(self, reader: Operator, old: Tensor) -> bool:
+        reordered = self._region.get(reader)
+        return reordered is not None and all(i in reordered.data for i, x in enumerate(reader.inputs) if x is old)
+
+    def _moved(self, reader: Operator, old: Tensor, back: Order) -> Tensor | None:
+        """The result of a TRANSPOSE or a RESHAPE, straight from the new tensor."""
+        scope = self._build.scope
+        new = self._new[old]
+        if reader.opcode not in (Opcode.TRANSPOSE, Opcode.RESHAPE) or not scope.shows(reader):
+            return None
+        if reader.operands[0] is not old or reader.outputs[0].quantization != old.quantization:
+            return None
+        if reader.opcode is Opcode.TRANSPOSE:
+            order = permutation(scope.specs, reader)
+            return transposed(self._build, new, [back[axis] for axis in order]) if order else None
+        if keeps_sequence(scope.shape(new), back) and has_constant_target(scope, reader):
+            return as_reshape(self._build, reader, new)
+        return None
+
+
+def _region_rule(*, upstream_too: bool) -> Rule:
+    tried: set[tuple[Operator, Order]] = set()
+
+    @on(Opcode.TRANSPOSE, allow=_ALLOWED, must_shrink=True)
+    def undo_transpose(build: Build, op: Operator) -> dict[Tensor, Tensor] | None:
+        done = permutation(build.scope.specs, op)
+        if not done:
+            return None
+        order = inverse(done)
+        start = op.outputs[0]
+        # All the transposes that enter a region would find that same region.
+        if upstream_too and any((reader, order) in tried for reader in start.consumers):
+            return None
+        region = _grown(build.scope, start, order, upstream_too=upstream_too)
+        tried.update((member, order) for member in region)
+        if not _could_shrink(region):
+            return None
+        return _Relayout(build, region, order).replacements() or None
+
+    return undo_transpose
+
+
+def _sinking_rule(*opcodes: Opcode) -> Rule:
+    @on(*opcodes, allow=_ALLOWED)
+    def sink_transpose(build: Build, op: Operator) -> dict[Tensor, Tensor] | None:
+        """One step toward the outputs, whether that pays or not. It never adds an operator."""
+        scope = build.scope
+        computed = [x for x in op.operands if not x.is_constant]
+        sources = [scope.producer(x, Opcode.TRANSPOSE) if scope.only_reader(x) else None for x in computed]
+        orders = [source and permutation(scope.specs, source) for source in sources]
+        if len(op.outputs) > 1 or not orders or not orders[0] or orders.count(orders[0]) < len(orders):
+            return None
+        order = inverse(orders[0])
+        reordered = _reordered(scope, op, order)
+        if reordered is None or any(op.operands.index(x) not in reordered.data for x in computed):
+            return None
+        return _Relayout(build, {op: reordered}, order).replacements() or None
+
+    return sink_transpose
+
+
+MOVE_TRANSPOSES = Pass(
+    "convert-nchw-to-nhwc",
+    "changed the layout of {} region(s)",
+    "Transposes move through elementwise operators, pads, reductions, joins, splits and slices until they cancel.",
+    lambda: [_region_rule(upstream_too=True), _region_rule(upstream_too=False)],
+    condition="Operators become fewer",
+)
+FORWARD_TRANSPOSES = Pass(
+    "forward-transpose-op",
+    "moved {} TRANSPOSE forward",
+    "A TRANSPOSE moves toward the outputs, even if it cancels nothing there.",
+    [_sinking_rule(*HANDLERS)],
+    condition="Nothing else uses the transpose",
+)
+TRANSPOSE_WITH_MEAN = Pass(
+    "fuse-transpose-with-mean",
+    "fused {} TRANSPOSE into MEAN",
+    "A TRANSPOSE before MEAN becomes other axes of it.",
+    [_sinking_rule(Opcode.MEAN)],
+    condition="Nothing else uses the transpose",
+)

@@ -1,0 +1,194 @@
+"""Folding constant scales and shifts into the layer before or after them, through reshapes and transposes."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
+
+from circle.ir import Operator, Tensor
+from circle.ir.opcodes import Opcode
+from circle.passes.linear import channels
+from circle.passes.linear.fused_activations import activated
+from circle.passes.linear.layers import LAYERS, data_of, weights_of
+from circle.passes.linear.steps import (
+    SCALES,
+    SHIFTS,
+    STEPS,
+    Step,
+    require_moderate_scale,
+    require_moderate_shift,
+    step_of,
+)
+from circle.passes.linear.weights import Change, Reweigher
+from circle.rewrite.build import Build
+from circle.rewrite.rules import Pass, Rule, on
+from circle.rewrite.scope import Allow, Declined, Scope, require
+from circle.schema import Padding
+
+
+class _Fold(NamedTuple):
+    """A step, the moves between it and a layer in running order, and what the layer takes over."""
+
+    layer: Operator
+    moves: Sequence[Operator]
+    step: Step
+    change: Change
+
+
+def _fold_after(scope: Scope, layer: Operator) -> _Fold | None:
+    moves = []
+    x = layer.outputs[0]
+    while (reader := scope.only_reader(x)) and channels.is_move(scope, reader):
+        moves.append(reader)
+        x = reader.outputs[0]
+    step = step_of(scope, reader)
+    if step is None:
+        return None
+    require(not layer.option("fused_activation_function"), f"'{layer.name}' has a fused activation")
+    shape = scope.shape(layer.outputs[0])
+    axes = channels.followed(scope, channels.axes_counting(shape, shape[-1]), moves)
+    values = channels.for_each_channel(step.constant, scope.shape(x), axes)
+    if values is None:
+        raise Declined(f"'{step.constant.name}' varies along more than the channels")
+    scale, shift = step.affine(values)
+    require_moderate_scale(scale)
+    return _Fold(layer, moves, step, Change(scale=scale, shift=shift))
+
+
+def _after_rule(layers: Collection[Opcode], steps: Collection[Opcode]) -> Rule:
+    def plan(scope: Scope, layer: Operator) -> Change | None:
+        with contextlib.suppress(Declined):
+            fold = _fold_after(scope, layer)
+            return fold.change if fold and fold.step.op.opcode in steps else None
+        return None
+
+    reweigher = Reweigher(plan)
+
+    @on(*layers, allow=[Allow.ACTIVATION])
+    def fold_step_after(build: Build, layer: Operator) -> dict[Tensor, Tensor] | None:
+        fold = _fold_after(build.scope, layer)
+        if fold is None or fold.step.op.opcode not in steps:
+            return None
+        result = reweigher.changed(build, layer, fold.change, freed=fold.step.constant_bytes)
+        result = activated(build, result, fold.step.activation)
+        return {fold.step.result: channels.moved(build, result, fold.moves)}
+
+    return fold_step_after
+
+
+def _uses(scope: Scope, x: Tensor, moves: Sequence[Operator] = ()) -> Iterator[tuple[Operator | None, list[Operator]]]:
+    """Each operator that uses `x`, with the moves that lead to it. None stands for any use but as a layer's data."""
+    if scope.is_visible(x):
+        yield None, []
+    for reader in x.consumers:
+        if channels.is_move(scope, reader):
+            yield from _uses(scope, reader.outputs[0], [*moves, reader])
+        elif reader.opcode in LAYERS and scope.shows(reader) and data_of(reader) is x:
+            yield reader if reader.inputs.count(x) == 1 else None, list(moves)
+        else:
+            yield None, []
+
+
+def _sees_only_data(scope: Scope, layer: Operator) -> bool:
+    """Whether no zeros of padding are among what the layer weighs. A shift would not reach those."""
+    if layer.opcode is Opcode.FULLY_CONNECTED:
+        return True
+    if layer.opcode is Opcode.TRANSPOSE_CONV:
+        return False
+    return layer.option("padding") is Padding.VALID or scope.shape(weights_of(layer))[1:3] == (1, 1)
+
+
+def _fold_before(scope: Scope, step: Step, moves: Sequence[Operator], layer: Operator) -> _Fold:
+    shape = scope.shape(data_of(layer))
+    # FULLY_CONNECTED cuts its input into rows, whatever its shape.
+    width = scope.shape(weights_of(layer))[1] if layer.opcode is Opcode.FULLY_CONNECTED else shape[-1]
+    axes = channels.followed(scope, channels.axes_counting(shape, width), moves, backward=True)
+    values = channels.for_each_channel(step.constant, scope.shape(step.x), axes)
+    if values is None:
+        raise Declined(f"'{step.constant.name}' varies along more than the channels")
+    scale, shift = step.affine(values)
+    require_moderate_scale(scale)
+    require_moderate_shift(shift)
+    require(shift is None or _sees_only_data(scope, layer), f"'{layer.name}' pads its input with zeros")
+    return _Fold(layer, moves, step, Change(input_scale=scale, input_shift=shift))
+
+
+def _folds_before(scope: Scope, op: Operator | None, layers: Collection[Opcode]) -> list[_Fold]:
+    """A fold for each layer that uses the step's result, if nothing else uses it."""
+    step = step_of(scope, op)
+    if step is None or step.activation:
+        return []
+    uses = [(layer, moves) for layer, moves in _uses(scope, step.result)]
+    if not all(layer and layer.opcode in layers for layer, _ in uses):
+        return []
+    return [_fold_before(scope, step, moves, layer) for layer, moves in uses if layer]
+
+
+def _before_rule(layers: Collection[Opcode], steps: Collection[Opcode]) -> Rule:
+    def plan(scope: Scope, layer: Operator) -> Change | None:
+        source = data_of(layer).producer
+        while source and channels.is_move(scope, source):
+            source = source.operands[0].producer
+        with contextlib.suppress(Declined):
+            folds = _folds_before(scope, source, layers) if source and source.opcode in steps else []
+            return next((fold.change for fold in folds if fold.layer is layer), None)
+        return None
+
+    reweigher = Reweigher(plan)
+
+    # Layers that share some moves each get their own, so it may not pay.
+    @on(*steps, allow=[Allow.ACTIVATION], must_shrink=True)
+    def fold_step_before(build: Build, op: Operator) -> dict[Tensor, Tensor] | None:
+        results = {}
+        inputs: dict[Tensor, Tensor] = {}
+        for layer, moves, step, change in _folds_before(build.scope, op, layers):
+            if data_of(layer) not in inputs:
+                inputs[data_of(layer)] = channels.moved(build, step.x, moves)
+            data = inputs[data_of(layer)]
+            results[layer.outputs[0]] = reweigher.changed(build, layer, change, data=data, freed=step.constant_bytes)
+        return results or None
+
+    return fold_step_before
+
+
+FOLD_SCALES = Pass(
+    "fold-scales-and-shifts",
+    "folded {} scale(s) or shift(s) into weights",
+    "A constant ADD, SUB, MUL or DIV goes into the convolution or FULLY_CONNECTED before or after it.",
+    lambda: [_after_rule(LAYERS, STEPS), _before_rule(LAYERS, STEPS)],
+    condition="It varies only along the channels, the weights are FLOAT32, and the model does not grow. "
+    "No activation lies between, and a shift meets no zero padding",
+)
+
+
+def _after(flag: str, layer: Opcode, steps: Collection[Opcode], what: str) -> Pass:
+    return Pass(
+        flag,
+        f"fused {{}} operator(s) into {layer.name}",
+        f"{what} after {layer.name} goes into it.",
+        lambda: [_after_rule([layer], steps)],
+    )
+
+
+def _before_fully_connected(flag: str, steps: Collection[Opcode], what: str) -> Pass:
+    return Pass(
+        flag,
+        "fused {} operator(s) into FULLY_CONNECTED",
+        f"{what} before FULLY_CONNECTED goes into it.",
+        lambda: [_before_rule([Opcode.FULLY_CONNECTED], steps)],
+    )
+
+
+SUBSETS = (
+    _after("fuse-batchnorm-with-conv", Opcode.CONV_2D, STEPS, "A batch norm"),
+    _after("fuse-batchnorm-with-dwconv", Opcode.DEPTHWISE_CONV_2D, STEPS, "A batch norm"),
+    _after("fuse-batchnorm-with-tconv", Opcode.TRANSPOSE_CONV, STEPS, "A batch norm"),
+    _after("fuse-add-with-conv", Opcode.CONV_2D, SHIFTS, "A shift"),
+    _after("fuse-add-with-tconv", Opcode.TRANSPOSE_CONV, SHIFTS, "A shift"),
+    _after("fuse-add-with-fully-connected", Opcode.FULLY_CONNECTED, SHIFTS, "A shift"),
+    _after("fuse-mul-with-conv", Opcode.CONV_2D, SCALES, "A scale"),
+    _after("fuse-mul-with-fullyconnected", Opcode.FULLY_CONNECTED, SCALES, "A scale"),
+    _before_fully_connected("fuse-add-to-fullyconnected-bias", SHIFTS, "A shift"),
+    _before_fully_connected("fuse-mul-to-fullyconnected-weights", SCALES, "A scale"),
+)
