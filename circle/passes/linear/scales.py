@@ -6,6 +6,8 @@ import contextlib
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from circle.ir import Operator, Tensor
 from circle.ir.opcodes import Opcode
 from circle.passes.linear import channels
@@ -24,6 +26,7 @@ from circle.passes.linear.weights import Change, Reweigher
 from circle.rewrite.build import Build
 from circle.rewrite.rules import Pass, Rule, on
 from circle.rewrite.scope import Allow, Declined, Scope, require
+from circle.schema import ActivationFunctionType as Activation
 from circle.schema import Padding
 
 
@@ -152,6 +155,22 @@ def _before_rule(layers: Collection[Opcode], steps: Collection[Opcode]) -> Rule:
     return fold_step_before
 
 
+@on(Opcode.FULLY_CONNECTED, allow=[Allow.ACTIVATION])
+def compute_bias_from_shift(build: Build, layer: Operator) -> Tensor | None:
+    """W(x + c) + b is Wx + (Wc + b). As in ONE, an operator computes the new bias, so W need not be constant."""
+    scope = build.scope
+    step = step_of(scope, data_of(layer).producer)
+    if step is None or step.activation or scope.only_reader(step.result) is not layer:
+        return None
+    change = _fold_before(scope, step, [], layer).change
+    width = scope.shape(weights_of(layer))[1]
+    if change.input_shift is None or change.input_scale is not None or width is None:
+        return None
+    row = build.constant(np.broadcast_to(change.input_shift, (1, width)), step.x.dtype)
+    bias = build.changed(layer, row, *layer.inputs[1:], keep_num_dims=False, fused_activation_function=Activation.NONE)
+    return build.changed(layer, step.x, weights_of(layer), build.reshape(bias, scope.shape(bias)[1:]))
+
+
 FOLD_SCALES = Pass(
     "fold-scales-and-shifts",
     "folded {} scale(s) or shift(s) into weights",
@@ -168,15 +187,7 @@ def _after(flag: str, layer: Opcode, steps: Collection[Opcode], what: str) -> Pa
         f"fused {{}} operator(s) into {layer.name}",
         f"{what} after {layer.name} goes into it.",
         lambda: [_after_rule([layer], steps)],
-    )
-
-
-def _before_fully_connected(flag: str, steps: Collection[Opcode], what: str) -> Pass:
-    return Pass(
-        flag,
-        "fused {} operator(s) into FULLY_CONNECTED",
-        f"{what} before FULLY_CONNECTED goes into it.",
-        lambda: [_before_rule([Opcode.FULLY_CONNECTED], steps)],
+        part_of=FOLD_SCALES.flag,
     )
 
 
@@ -189,6 +200,18 @@ SUBSETS = (
     _after("fuse-add-with-fully-connected", Opcode.FULLY_CONNECTED, SHIFTS, "A shift"),
     _after("fuse-mul-with-conv", Opcode.CONV_2D, SCALES, "A scale"),
     _after("fuse-mul-with-fullyconnected", Opcode.FULLY_CONNECTED, SCALES, "A scale"),
-    _before_fully_connected("fuse-add-to-fullyconnected-bias", SHIFTS, "A shift"),
-    _before_fully_connected("fuse-mul-to-fullyconnected-weights", SCALES, "A scale"),
+    Pass(
+        "fuse-mul-to-fullyconnected-weights",
+        "fused {} operator(s) into FULLY_CONNECTED",
+        "A scale before FULLY_CONNECTED goes into it.",
+        lambda: [_before_rule([Opcode.FULLY_CONNECTED], SCALES)],
+        part_of=FOLD_SCALES.flag,
+    ),
+    Pass(
+        "fuse-add-to-fullyconnected-bias",
+        "moved {} shift(s) into a bias",
+        "A shift before FULLY_CONNECTED goes into a second one that gives its bias, for --fold-fully-connected.",
+        [compute_bias_from_shift],
+        part_of=FOLD_SCALES.flag,
+    ),
 )
