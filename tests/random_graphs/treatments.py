@@ -21,6 +21,7 @@ class Treatment(NamedTuple):
     pins_shapes: bool
     # Whether it then goes through a TFLite file, for which circle's own operators are decomposed.
     converts: bool
+    rope_mode: str | None
 
     def apply(self, model, case):
         """Optimize the model in place, and return the report."""
@@ -28,7 +29,7 @@ class Treatment(NamedTuple):
         for call in case.sessions[0] if self.pins_shapes else ():
             fed = zip(model.entry_point(call.signature).graph.inputs, call.inputs, strict=True)
             shapes |= {tensor.name: array.shape for tensor, array in fed if None in tensor.shape}
-        return circle.optimize(model, self.flags, target=self.target, input_shapes=shapes)
+        return circle.optimize(model, self.flags, target=self.target, input_shapes=shapes, rope_mode=self.rope_mode)
 
 
 def _some_passes(chance):
@@ -42,9 +43,12 @@ def _some_passes(chance):
 def treatment_of(seed):
     """O1 for an odd seed, and a random set of passes for an even one."""
     chance = random.Random(f"treatment {seed}")
+    flags = ["O1"] if seed % 2 else _some_passes(chance)
+    target = chance.choice([None, None, None, None, "onert", "litert"])
     return Treatment(
-        flags=["O1"] if seed % 2 else _some_passes(chance),
-        target=chance.choice([None, None, None, None, "onert", "litert"]),
+        flags=flags,
+        target=target,
         pins_shapes=chance.random() < 0.1,
         converts=chance.random() < 0.1,
+        rope_mode=None if target == "onert" else chance.choice([None, None, "GPT_NEOX", "GPT_J"]),
     )
