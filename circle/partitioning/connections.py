@@ -6,8 +6,9 @@ import json
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from circle.support import limits
 from circle.support.errors import CircleError, StrPath, about
-from circle.support.text import printable, read_text, valid_unicode
+from circle.support.text import printable, read_json, valid_unicode
 
 
 class Port(NamedTuple):
@@ -43,12 +44,8 @@ class Connections(NamedTuple):
 
 
 def read_connections(path: StrPath) -> Connections:
-    text = read_text(path)
+    data = read_json(path, limits.TEXT_BYTES)
     with about(path):
-        try:
-            data = json.loads(text)
-        except (ValueError, RecursionError) as error:
-            raise CircleError(f"not valid JSON: {error}") from None
         if not isinstance(data, dict) or not isinstance(data.get("parts"), list):
             raise CircleError("not a connection file: it has no list of 'parts'")
         parts = [_port(entry, f"part {number}") for number, entry in enumerate(data["parts"], start=1)]

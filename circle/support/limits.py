@@ -5,6 +5,8 @@ from __future__ import annotations
 from circle.support.errors import CircleError
 
 TEXT_BYTES = 1 << 30
+# For settings, such as a config or a manifest. Parsed, they take many times their size.
+CONFIG_BYTES = 64 << 20
 RECIPE_VALUES = 10_000_000
 RECIPE_NESTING = 32
 FILLER_BYTES = 8 << 30

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import os
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 from circle.support import limits
 from circle.support.errors import CircleError, StrPath, about
@@ -21,16 +22,40 @@ _WIDEST_COLUMN = 48
 _MOST_LISTED = 10
 
 
-def read_text(path: StrPath) -> str:
+def read_text(path: StrPath, limit: int | None = None) -> str:
+    """A file's text. `limit` is in bytes, and by default that of all text."""
+    limit = limits.TEXT_BYTES if limit is None else limit
     with about(path), open(path, "rb") as file:
         data = bytearray()
         while chunk := file.read(1 << 20):
             data += chunk
-            if max(len(data), os.fstat(file.fileno()).st_size) > limits.TEXT_BYTES:
-                raise CircleError(f"larger than the limit of {limits.TEXT_BYTES:,} bytes for text")
+            if max(len(data), os.fstat(file.fileno()).st_size) > limit:
+                raise CircleError(f"larger than the limit of {limit:,} bytes for such a file")
             if b"\0" * 8 in chunk:  # No encoding of text has these, so the rest need not be read.
                 break
         return decode_text(bytes(data))
+
+
+def read_json(path: StrPath, limit: int | None = None) -> Any:
+    """A JSON file's content. `limit` is in bytes, and by default that of a config."""
+    import json
+
+    text = read_text(path, limits.CONFIG_BYTES if limit is None else limit)
+    with about(path):
+        try:
+            return json.loads(text, object_pairs_hook=_without_repeats)
+        except (ValueError, RecursionError) as error:
+            raise CircleError(f"not valid JSON: {error}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Readers differ on which of two values for one key counts."""
+    content: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in content and content[key] != value:
+            raise CircleError(f"the key '{key}' is given twice, with different values")
+        content[key] = value
+    return content
 
 
 def decode_text(data: bytes) -> str:
