@@ -168,6 +168,16 @@ def test_changed_outputs_leave_nothing_unused(tmp_path):
     assert_close(run(model, [normal(2, 3)]), [2 * normal(2, 3)])
 
 
+def test_the_command_edits_by_the_endings_of_names(tmp_path):
+    output = tmp_path / "out.circle"
+    edits = ["--change_outputs", "where_2,linear_14", "--add-output", "where_1", "--rename", "input_ids=tokens"]
+    cli("circle2circle", "-O1", *edits, LLAMA, output)
+    inputs, expected = stored_values(LLAMA)
+    model = circle.load(output)
+    assert model.graph.inputs[0].name == "tokens"
+    assert_close(run(model, inputs), [expected[2], expected[0], expected[1]])
+
+
 def test_a_name_counts_in_every_signature_or_in_one():
     model = circle.merge({"a": chain(), "b": chain()})
     circle.add_outputs(model, "raised")

@@ -216,6 +216,12 @@ def test_real_exports_agree():
     )
 
 
+def test_a_name_may_be_given_by_its_ending():
+    said = []
+    circle.generate(LLAMA, [1], caches={"where_1": "kv_0"}, roles={"input_ids": "tokens"}, on_assumption=said.append)
+    assert "1 cache paired as given" in said[0]
+
+
 def test_stop_tokens():
     tokens = greedy(PROMPT, 24)
     stop = next(token for token in tokens if token not in tokens[:3])

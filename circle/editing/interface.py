@@ -14,6 +14,7 @@ from circle.analysis.shapes import ModelShapes
 from circle.analysis.structure import require_sound
 from circle.ir import Graph, Model, Signature, Tensor
 from circle.ir.metadata import drop_positional_metadata
+from circle.ir.naming import full_name
 from circle.support.errors import CircleError, suggestion
 
 Ports = list[tuple[str, Tensor]]
@@ -100,6 +101,10 @@ def _require_found(
     model: Model, graphs: Sequence[Graph], name: str, *, outputs_first: bool = False
 ) -> dict[Graph, Tensor]:
     """The tensor that a name means in each graph that has one. A number such as `%12` is of the first graph."""
+    known = [tensor.name for graph in graphs for tensor in graph.tensors]
+    for graph in graphs:
+        known += [port for each in _signatures_of(model, graph) for port, _ in each.inputs + each.outputs]
+    name = full_name(name, known)
     found = {}
     for graph in graphs:
         matches = _matches(model, graph, name, outputs_first)
@@ -112,7 +117,6 @@ def _require_found(
         return found
     if re.fullmatch(r"%[0-9]{1,9}", name) and int(name[1:]) < len(graphs[0].tensors):
         return {graphs[0]: graphs[0].tensors[int(name[1:])]}
-    known = [tensor.name for graph in graphs for tensor in graph.tensors]
     raise CircleError(f"there is no tensor '{name}'{suggestion(name, known)}")
 
 

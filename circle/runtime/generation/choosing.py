@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from circle.ir import EntryPoint, Model
-from circle.runtime.generation.ports import input_ports, output_ports
+from circle.ir.naming import full_name
+from circle.runtime.generation.ports import Port, input_ports, output_ports
 from circle.runtime.generation.roles import Hints, Step, find_step, title_of
 from circle.support.errors import CircleError, about, suggestion
 
@@ -26,7 +27,7 @@ class Steps(NamedTuple):
 
 def choose_steps(model: Model, hints: Hints, decode_key: str | None, prefill_keys: Sequence[str] | None) -> Steps:
     """Without `prefill_keys`, every entry point that fills the caches from several tokens is one."""
-    _require_known_names(model, hints)
+    hints = _with_full_names(model, hints)
     decode = _sole_decode(model, hints) if decode_key is None else _decode_step(model.entry_point(decode_key), hints)
     if prefill_keys is not None:
         prefills = [_prefill_step(model.entry_point(key), decode, hints) for key in prefill_keys]
@@ -49,17 +50,25 @@ def choose_steps(model: Model, hints: Hints, decode_key: str | None, prefill_key
     return Steps(decode, [by_length[length] for length in sorted(by_length)], unused)
 
 
-def _require_known_names(model: Model, hints: Hints) -> None:
+def _with_full_names(model: Model, hints: Hints) -> Hints:
     inputs = [port for entry in model.entry_points() for port in input_ports(entry)]
     outputs = [port for entry in model.entry_points() for port in output_ports(entry)]
-    for names, ports, side in (
-        (hints.roles.keys(), inputs + outputs, "input or output"),
-        (hints.caches.keys(), outputs, "output"),
-        (hints.caches.values(), inputs, "input"),
-    ):
-        for name in names:
-            if not any(port.goes_by(name) for port in ports):
-                raise CircleError(f"the model has no {side} '{name}'{suggestion(name, [p.name for p in ports])}")
+    roles = {_port_name(name, inputs + outputs, "input or output"): role for name, role in hints.roles.items()}
+    caches = {
+        _port_name(output, outputs, "output"): _port_name(cache, inputs, "input")
+        for output, cache in hints.caches.items()
+    }
+    return Hints(roles, caches)
+
+
+def _port_name(name: str, ports: Sequence[Port], side: str) -> str:
+    if any(port.goes_by(name) for port in ports):
+        return name
+    known = [port.name for port in ports]
+    name = full_name(name, known)
+    if name not in known:
+        raise CircleError(f"the model has no {side} '{name}'{suggestion(name, known)}")
+    return name
 
 
 def _sole_decode(model: Model, hints: Hints) -> Step:
