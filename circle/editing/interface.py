@@ -12,12 +12,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from circle.analysis.effects import state_of
 from circle.analysis.shapes import ModelShapes
 from circle.analysis.structure import require_sound
-from circle.ir import Graph, Model, Signature, Tensor
+from circle.ir import Graph, Model, Tensor
 from circle.ir.metadata import drop_positional_metadata
 from circle.ir.naming import full_name
 from circle.support.errors import CircleError, suggestion
 
 Ports = list[tuple[str, Tensor]]
+_Index = dict[str, dict[Graph, set[Tensor]]]
 
 
 def add_outputs(model: Model, names: str | Iterable[str], *, signature: str | None = None) -> None:
@@ -51,16 +52,15 @@ def change_outputs(model: Model, names: str | Iterable[str], *, signature: str |
 
 def rename(model: Model, names: Mapping[str, str], *, signature: str | None = None) -> None:
     """Give tensors new names, by their old ones or by a signature's. All change at once, so two can swap."""
-    require_sound(model)
-    graphs = _chosen_graphs(model, signature)
+    meanings = _Names(model, signature)
     new_names: dict[Tensor, str] = {}
     for old, new in names.items():
         if not new:
             raise CircleError(f"the new name for '{old}' is empty")
-        for tensor in _require_found(model, graphs, old).values():
+        for tensor in meanings.find(old).values():
             if new_names.setdefault(tensor, new) != new:
                 raise CircleError(f"'{tensor.name}' is to be called both '{new_names[tensor]}' and '{new}'")
-    for graph in graphs:
+    for graph in meanings.graphs:
         _require_free([(tensor.name, tensor) for tensor in graph.tensors], new_names, "another tensor")
     for each in model.signatures:
         for ports in (each.inputs, each.outputs):
@@ -76,58 +76,63 @@ def _listed(names: str | Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
-def _chosen_graphs(model: Model, signature: str | None) -> list[Graph]:
-    entries = model.entry_points() if signature is None else [model.entry_point(signature)]
-    return sorted({entry.graph for entry in entries}, key=model.graphs.index)
+class _Names:
+    """What each name means in the chosen entry points."""
+
+    def __init__(self, model: Model, signature: str | None) -> None:
+        require_sound(model)
+        entries = model.entry_points() if signature is None else [model.entry_point(signature)]
+        chosen = {entry.graph for entry in entries}
+        self.graphs = [graph for graph in model.graphs if graph in chosen]
+        self._tensors: _Index = {}
+        self._inputs: _Index = {}
+        self._outputs: _Index = {}
+        for graph in self.graphs:
+            _enter(self._tensors, graph, [(tensor.name, tensor) for tensor in graph.tensors])
+        for each in model.signatures:
+            if each.graph in chosen:
+                _enter(self._inputs, each.graph, each.inputs)
+                _enter(self._outputs, each.graph, each.outputs)
+        self._known = dict.fromkeys([*self._tensors, *self._inputs, *self._outputs])
+
+    def find(self, name: str, *, outputs_first: bool = False) -> dict[Graph, Tensor]:
+        """The tensor in each graph that has one. A number such as `%12` is of the first graph."""
+        name = full_name(name, self._known)
+        if name not in self._known:
+            return {self.graphs[0]: self._numbered(name)}
+        matches = dict(self._outputs.get(name, {}))
+        for graph, inputs in self._inputs.get(name, {}).items():
+            # A cache has one name on its way in and on its way out.
+            if not (outputs_first and graph in matches):
+                matches[graph] = inputs | matches.get(graph, set())
+        matches |= self._tensors.get(name, {})
+        for graph, tensors in matches.items():
+            if len(tensors) > 1:
+                number = min(map(graph.tensors.index, tensors))
+                raise CircleError(f"{len(tensors)} tensors go by '{name}'; use circle-dump's number, such as %{number}")
+        return {graph: tensor for graph, (tensor,) in matches.items()}
+
+    def _numbered(self, name: str) -> Tensor:
+        tensors = self.graphs[0].tensors
+        if not re.fullmatch(r"%[0-9]{1,9}", name) or int(name[1:]) >= len(tensors):
+            raise CircleError(f"there is no tensor '{name}'{suggestion(name, self._known)}")
+        return tensors[int(name[1:])]
 
 
-def _signatures_of(model: Model, graph: Graph) -> list[Signature]:
-    return [signature for signature in model.signatures if signature.graph is graph]
+def _enter(index: _Index, graph: Graph, ports: Ports) -> None:
+    for name, tensor in ports:
+        index.setdefault(name, {}).setdefault(graph, set()).add(tensor)
 
 
 def _tensors_by_graph(model: Model, names: Sequence[str], signature: str | None) -> dict[Graph, list[Tensor]]:
-    require_sound(model)
-    graphs = _chosen_graphs(model, signature)
+    meanings = _Names(model, signature)
     found: dict[Graph, list[Tensor]] = {}
     for name in names:
-        for graph, tensor in _require_found(model, graphs, name, outputs_first=True).items():
+        for graph, tensor in meanings.find(name, outputs_first=True).items():
             if not (tensor.producer or tensor.is_input or tensor.is_constant):
                 raise CircleError(f"'{name}' cannot be an output: nothing computes it")
             found.setdefault(graph, []).append(tensor)
     return found
-
-
-def _require_found(
-    model: Model, graphs: Sequence[Graph], name: str, *, outputs_first: bool = False
-) -> dict[Graph, Tensor]:
-    """The tensor that a name means in each graph that has one. A number such as `%12` is of the first graph."""
-    known = [tensor.name for graph in graphs for tensor in graph.tensors]
-    for graph in graphs:
-        known += [port for each in _signatures_of(model, graph) for port, _ in each.inputs + each.outputs]
-    name = full_name(name, known)
-    found = {}
-    for graph in graphs:
-        matches = _matches(model, graph, name, outputs_first)
-        if len(matches) > 1:
-            number = graph.tensors.index(matches[0])
-            raise CircleError(f"{len(matches)} tensors go by '{name}'; use circle-dump's number, such as %{number}")
-        if matches:
-            found[graph] = matches[0]
-    if found:
-        return found
-    if re.fullmatch(r"%[0-9]{1,9}", name) and int(name[1:]) < len(graphs[0].tensors):
-        return {graphs[0]: graphs[0].tensors[int(name[1:])]}
-    raise CircleError(f"there is no tensor '{name}'{suggestion(name, known)}")
-
-
-def _matches(model: Model, graph: Graph, name: str, outputs_first: bool) -> list[Tensor]:
-    if named := [tensor for tensor in graph.tensors if tensor.name == name]:
-        return named
-    signatures = _signatures_of(model, graph)
-    inputs = [tensor for each in signatures for port, tensor in each.inputs if port == name]
-    outputs = [tensor for each in signatures for port, tensor in each.outputs if port == name]
-    # A cache has one name on its way in and on its way out.
-    return list(dict.fromkeys(outputs if outputs and outputs_first else inputs + outputs))
 
 
 def _set_outputs(model: Model, outputs: Mapping[Graph, Sequence[Tensor]]) -> None:
@@ -142,19 +147,23 @@ def _set_outputs(model: Model, outputs: Mapping[Graph, Sequence[Tensor]]) -> Non
             if tensor.producer and not tensor.is_output and proved is not None:
                 tensor.shape = proved
         graph.set_interface(graph.inputs, tensors)
-        for signature in _signatures_of(model, graph):
-            signature.outputs = _ports_for(tensors, signature.outputs)
+    for signature in model.signatures:
+        if signature.graph in outputs:
+            signature.outputs = _ports_for(outputs[signature.graph], signature.outputs)
 
 
 def _ports_for(tensors: Sequence[Tensor], old: Ports) -> Ports:
-    """The ports that these tensors had, and for the others new ones under their own names."""
-    ports = [(name, tensor) for name, tensor in old if tensor in tensors]
-    for tensor in tensors:
-        if any(tensor is known for _, known in ports):
+    """The ports that these outputs had, and for the others new ones under their own names."""
+    ports = [(name, tensor) for name, tensor in old if tensor.is_output]
+    taken = {name for name, _ in ports}
+    named = {tensor for _, tensor in ports}
+    for tensor in dict.fromkeys(tensors):
+        if tensor in named:
             continue
         name = tensor.name or "output"
-        while any(name == taken for taken, _ in ports):
+        while name in taken:
             name += "_"
+        taken.add(name)
         ports.append((name, tensor))
     return ports
 

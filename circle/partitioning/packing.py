@@ -21,7 +21,7 @@ from circle.partitioning.joining import load_parts
 from circle.partitioning.partitioner import Partition
 from circle.partitioning.wiring import Wiring, wire
 from circle.support.errors import CircleError, StrPath, about
-from circle.support.text import read_text
+from circle.support.text import read_json
 
 _MANIFEST = os.path.join("metadata", "MANIFEST")
 
@@ -126,8 +126,8 @@ def _write(contents: _Contents, folder: Path, progress: Progress | None) -> None
 def _earlier_models(folder: Path) -> list[str]:
     """The model files that the package in this folder lists, if there is one."""
     names = None
-    with suppress(CircleError, ValueError, RecursionError, AttributeError):
-        names = json.loads(read_text(folder / _MANIFEST)).get("models")
+    with suppress(CircleError, AttributeError):
+        names = read_json(folder / _MANIFEST).get("models")
     if not isinstance(names, list):
         return []
     beside = set(os.listdir(folder))

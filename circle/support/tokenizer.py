@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
+from circle.support import limits
 from circle.support.errors import CircleError, StrPath, about
-from circle.support.text import read_text, valid_unicode
+from circle.support.text import read_json, read_text, valid_unicode
 
 _VOCABULARY_FILE = "tokenizer.json"
 _SETTINGS_FILE = "tokenizer_config.json"
@@ -147,9 +148,7 @@ def _download(name: str) -> str:
 
 
 def _read_object(path: str) -> dict[str, Any]:
-    text = read_text(path)
-    with about(path), _as_error("not valid JSON"):
-        content = json.loads(text)
+    content = read_json(path, limits.TEXT_BYTES)
     if not isinstance(content, dict):
         raise CircleError(f"{path}: not a tokenizer's file: it holds no JSON object")
     return content
