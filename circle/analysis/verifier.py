@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from circle.analysis.inference import Inference, Specs, is_unranked
+from circle.analysis.ranks import inputs_of_any_rank
 from circle.analysis.structure import structure_findings
 from circle.analysis.tensor_checks import tensor_problems
 from circle.files.writer import ALIGNMENT
@@ -59,9 +60,7 @@ class _GraphCheck:
         self._model = model
         self._graph = graph
         self._inference = Inference(model) if can_infer else None
-        self._specs = Specs(
-            {tensor: Spec(None) for tensor in graph.inputs if is_unranked(tensor) and graph is not model.graph}
-        )
+        self._specs = Specs({tensor: Spec(None) for tensor in _inputs_without_a_shape(model, graph)})
         self._written: set[Tensor] = set()
 
     def findings(self, number: int) -> Iterator[Finding]:
@@ -117,6 +116,13 @@ class _GraphCheck:
                 yield "error", "shape", message
             elif shape is not None:
                 self._specs[tensor] = Spec(refined(tensor.shape, shape))
+
+
+def _inputs_without_a_shape(model: Model, graph: Graph) -> Iterable[Tensor]:
+    if graph is model.graph:
+        return inputs_of_any_rank(graph)
+    # A called subgraph takes its shapes from its callers, whatever the converter.
+    return filter(is_unranked, graph.inputs)
 
 
 def _has_value(tensor: Tensor) -> bool:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from circle.analysis.inference import Inference, is_unranked
 from circle.analysis.shapes import ModelShapes
 from circle.ir import EntryPoint, Graph, Model, Shape, Tensor
+from circle.ir.naming import full_name
 from circle.ops.shapes import compatible, refined
 from circle.support.errors import CircleError, about, suggestion
 from circle.support.text import shape_text
@@ -38,9 +39,10 @@ def pin_inputs(model: Model, pinned: Mapping[Tensor, Shape]) -> None:
 
 def _resolve(model: Model, shapes: Mapping[str, Sequence[int]]) -> dict[Tensor, Shape]:
     pinned: dict[Tensor, Shape] = {}
+    known = _inputs_by_name(model)
     for name, sizes in shapes.items():
         shape = tuple(sizes)
-        for tensor in _inputs_named(model, name):
+        for tensor in _inputs_named(model, name, known):
             if not all(size is not None and 0 <= size < 1 << 31 for size in shape):
                 raise CircleError(f"{shape_text(shape)} is not a shape that '{tensor.name}' can have")
             if pinned.setdefault(tensor, shape) != shape:
@@ -49,7 +51,7 @@ def _resolve(model: Model, shapes: Mapping[str, Sequence[int]]) -> dict[Tensor, 
     return pinned
 
 
-def _inputs_named(model: Model, name: str) -> list[Tensor]:
+def _inputs_by_name(model: Model) -> dict[str, list[Tensor]]:
     known: dict[str, list[Tensor]] = {}
     for entry in model.entry_points():
         own = _own_names(entry)
@@ -58,6 +60,12 @@ def _inputs_named(model: Model, name: str) -> list[Tensor]:
         qualified = {f"{entry.key}:{each}": tensor for each, tensor in numbered.items() if entry.key is not None}
         for each, tensor in (qualified | bare).items():
             known.setdefault(each, []).append(tensor)
+    return known
+
+
+def _inputs_named(model: Model, name: str, known: Mapping[str, list[Tensor]]) -> list[Tensor]:
+    if name not in known:
+        name = full_name(name, {tensor.name for tensors in known.values() for tensor in tensors})
     if name not in known:
         names = [each for entry in model.entry_points() for each in _own_names(entry)]
         raise CircleError(f"the model has no input '{name}'{suggestion(name, known if ':' in name else names)}")
@@ -88,8 +96,9 @@ def _require_fit(model: Model, graphs: Sequence[Graph], pinned: Mapping[Tensor, 
         if inputs is not None and len(inputs) == len(subgraph.inputs):
             with about(f"subgraph {index} cannot take these shapes"):
                 inference.graph(subgraph, inputs)
+    changing = set(graphs)
     for index in {index for op in model.all_operators() for index in op.subgraphs}:
-        if model.graphs[index] in graphs:
+        if model.graphs[index] in changing:
             raise CircleError(f"subgraph {index} cannot be pinned: an operator calls it too, with shapes of its own")
 
 

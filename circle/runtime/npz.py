@@ -2,24 +2,27 @@
 
 from __future__ import annotations
 
+import io
 import tokenize
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import BinaryIO
 
 import numpy as np
 
 from circle.files.atomic import atomic_write
 from circle.ir import EntryPoint, Graph, Tensor
 from circle.ir.arrays import Array
-from circle.runtime.feeding import feed_entries, input_keys, keys_for, signature_names
+from circle.runtime.feeding import feed_entries, input_keys, output_keys, with_full_names
 from circle.runtime.plan import Observer
 from circle.support import limits
 from circle.support.errors import CircleError, StrPath, about
 from circle.support.text import printable
 
 _LONGEST_NAME = 1000
+_PIECE_BYTES = 1 << 20
 _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
@@ -36,7 +39,7 @@ def read_arrays(path: StrPath) -> dict[str, Array]:
     values = {}
     with about(path):
         try:
-            with zipfile.ZipFile(path) as archive:
+            with open(path, "rb") as file, zipfile.ZipFile(_seekable(file)) as archive:
                 limits.check_allocation(sum(entry.file_size for entry in archive.infolist()), "its content")
                 for name in archive.namelist():
                     with archive.open(name) as member:
@@ -48,8 +51,23 @@ def read_arrays(path: StrPath) -> dict[str, Array]:
     return values
 
 
+def _seekable(file: BinaryIO) -> BinaryIO:
+    """An archive is read from its end, so what comes through a pipe is kept in memory."""
+    if file.seekable():
+        return file
+    kept = io.BytesIO()
+    while piece := file.read(_PIECE_BYTES):
+        kept.write(piece)
+        limits.check_allocation(kept.tell(), "its content")
+    return kept
+
+
 def has_inputs(path: StrPath, entry: EntryPoint) -> bool:
-    return any(key is not None for key in input_keys(entry, read_arrays(path)))
+    return holds_inputs(read_arrays(path), entry)
+
+
+def holds_inputs(values: Mapping[str, Array], entry: EntryPoint) -> bool:
+    return any(key is not None for key in input_keys(entry, with_full_names(values, [entry])))
 
 
 def read_given(path: StrPath, entries: Sequence[EntryPoint]) -> dict[str, Array]:
@@ -69,13 +87,21 @@ def read_entry_inputs(path: StrPath, entry: EntryPoint) -> list[Array]:
 
 def read_expected(path: StrPath, entry: EntryPoint) -> list[Array]:
     values = read_arrays(path)
+    with about(path):
+        return expected_in(values, entry)
+
+
+def expected_in(values: Mapping[str, Array], entry: EntryPoint) -> list[Array]:
+    """The array for each output. Other arrays may lie beside them."""
     outputs = entry.graph.outputs
-    keys = keys_for(outputs, values, "out", signature_names(entry).outputs)
+    if None in output_keys(entry, values):
+        values = with_full_names(values, [entry])
+    keys = output_keys(entry, values)
     if None in keys:
         index = keys.index(None)
-        raise CircleError(f"{path}: it has no array for output '{outputs[index].name}' (or out{index})")
+        raise CircleError(f"it has no array for output '{outputs[index].name}' (or out{index})")
     if f"out{len(outputs)}" in values and f"out{len(outputs)}" not in keys:
-        raise CircleError(f"{path}: it has out{len(outputs)}, and the model's outputs end before that")
+        raise CircleError(f"it has out{len(outputs)}, and the model's outputs end before that")
     return [values[key] for key in keys if key is not None]
 
 
@@ -115,10 +141,13 @@ def write_npy(path: StrPath, value: Array) -> None:
 
 
 def _storable(value: Array) -> Array:
-    """Row-major, as a device expects. The formats have no bfloat16, and hold objects only as pickles."""
+    """Row-major, as a device expects. The formats have no bfloat16 or float8, and hold objects only as pickles."""
     value = np.asarray(value, order="C")
     if value.dtype == object:
-        return value.astype(bytes)
-    if value.dtype.name == "bfloat16":
+        strings = value.astype(bytes)
+        if strings.tolist() != value.tolist():
+            raise CircleError("a string ends in a NUL byte, which NumPy's files would lose")
+        return strings
+    if value.dtype.name.startswith(("bfloat", "float8")):
         return value.astype(np.float32)
     return value

@@ -9,9 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
+from circle.ir import arrays, dtypes
 from circle.ir.arrays import Array
+from circle.ir.buffer import Buffer
 from circle.runtime.native.memory import SharedMemory, Slot, slot_for
 from circle.runtime.native.protocol import Entry, Outputs, Run, Settings
+from circle.schema import TensorType
 
 
 class _Tensors(NamedTuple):
@@ -31,6 +34,7 @@ class Engine:
         self._settings = settings
         self._memory = memory
         self._native: Any = None
+        self._signatures: dict[str | None, Any] = {}
         # For each subgraph that has its memory.
         self._allocated: dict[int, _Tensors] = {}
 
@@ -44,6 +48,7 @@ class Engine:
         )
         # The public class can view tensors, in place of copying them, in the main graph only.
         self._native = interpreter._interpreter
+        self._signatures = self._native.GetSignatureDefs()
         if not entry.resizable:
             self._allocate(entry, {})
 
@@ -51,10 +56,30 @@ class Engine:
         entry = request.entry
         values = [self._memory.view(value) if isinstance(value, Slot) else value for value in request.inputs]
         tensors = self._allocate(entry, {index: values[index].shape for index in entry.resizable})
-        for index, value in zip(tensors.inputs, values, strict=True):
-            self._native.SetTensor(index, value, entry.subgraph)
+        for position, (index, value) in enumerate(zip(tensors.inputs, values, strict=True)):
+            self._set_input(index, entry.subgraph, value, entry.raw_inputs.get(position))
         self._native.Invoke(entry.subgraph)
-        return self._hand_over([self._output(index, entry.subgraph) for index in tensors.outputs], request)
+        outputs = [
+            self._output(index, entry.subgraph, entry.raw_outputs.get(position))
+            for position, index in enumerate(tensors.outputs)
+        ]
+        return self._hand_over(outputs, request)
+
+    def _set_input(self, index: int, subgraph: int, value: Array, raw_type: TensorType | None) -> None:
+        if raw_type is not None:
+            data = arrays.encode(value, raw_type).data
+            self._bytes_of(index, subgraph)[: len(data)] = np.frombuffer(data, np.uint8)
+        elif value.dtype == object and value.ndim == 0:
+            # LiteRT takes a scalar's memory for the string, and an object's memory is its address.
+            text = value.item()
+            self._native.SetTensor(index, np.ndarray((), f"S{len(text)}", text), subgraph)
+        else:
+            self._native.SetTensor(index, value, subgraph)
+
+    def _bytes_of(self, index: int, subgraph: int) -> Array:
+        """LiteRT shows a packed tensor with a byte for each value. Only the first of those bytes are its own."""
+        view: Array = self._native.tensor(self._native, index, subgraph)
+        return view.reshape(-1).view(np.uint8)
 
     def _allocate(self, entry: Entry, shapes: dict[int, tuple[int, ...]]) -> _Tensors:
         """Allocating clears the variable tensors, so it happens only at first and when a shape changes."""
@@ -74,12 +99,12 @@ class Engine:
     def _tensors_of(self, entry: Entry) -> _Tensors:
         if entry.subgraph == 0:
             return _Tensors(self._native.InputIndices().tolist(), self._native.OutputIndices().tolist())
-        signature = self._native.GetSignatureDefs()[entry.key]
+        signature = self._signatures[entry.key]
         inputs = _indices(entry.input_names, signature["inputs"])
         outputs = _indices(entry.output_names, signature["outputs"])
         return _Tensors(inputs, outputs)
 
-    def _output(self, index: int, subgraph: int) -> Array:
+    def _output(self, index: int, subgraph: int, raw_type: TensorType | None) -> Array:
         value: Array
         dtype = np.dtype(self._native.TensorType(index, subgraph))
         shape = self._native.TensorSize(index, subgraph).tolist()
@@ -87,6 +112,9 @@ class Engine:
             value = self._native.GetTensor(index, subgraph).astype(object)
         elif 0 in shape:  # It has no memory to view.
             value = np.empty(shape, dtype)
+        elif raw_type is not None:
+            data = self._bytes_of(index, subgraph)[: dtypes.byte_size(raw_type, shape)]
+            value = arrays.read(Buffer(data.tobytes()), raw_type, tuple(shape), None)
         else:
             value = self._native.tensor(self._native, index, subgraph)
         return value

@@ -13,6 +13,7 @@ import numpy as np
 from circle.ir.arrays import Array
 
 _ALIGNMENT = 64
+_USER_DEFINED = 2
 # Pages take room only once they are written.
 _SMALLEST_MAPPING = 64 << 20
 
@@ -44,8 +45,9 @@ def aligned(offset: int) -> int:
 
 def slot_for(value: Array, offset: int) -> Slot:
     """Room for an array at `offset`, or just after it."""
-    # Only its name tells bfloat16 from two plain bytes.
-    dtype = value.dtype.name if value.dtype.kind == "V" else value.dtype.str
+    # Only its name tells bfloat16 or a float8 from plain bytes.
+    is_added_to_numpy = value.dtype.isbuiltin == _USER_DEFINED
+    dtype = value.dtype.name if is_added_to_numpy else value.dtype.str
     return Slot(aligned(offset), dtype, value.shape)
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, Protocol
 
 from circle.ir.arrays import Array
 from circle.runtime.native.memory import Slot
+from circle.schema import TensorType
 from circle.support.errors import CircleError
 
 
@@ -37,6 +38,9 @@ class Entry(NamedTuple):
     output_names: list[str | None]
     # The inputs that have an unknown dimension.
     resizable: list[int]
+    # By their index, the inputs and outputs of a type that LiteRT takes and gives as raw bytes only.
+    raw_inputs: dict[int, TensorType]
+    raw_outputs: dict[int, TensorType]
 
 
 class Prepare(NamedTuple):

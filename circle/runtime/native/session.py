@@ -10,11 +10,13 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from circle.analysis.effects import own_state
-from circle.ir import EntryPoint, Model
+from circle.analysis.ranks import inputs_of_any_rank
+from circle.ir import EntryPoint, Graph, Model, Tensor, dtypes
 from circle.ir.arrays import Array
-from circle.runtime.feeding import has_any_rank, signature_names
+from circle.runtime.feeding import signature_names
 from circle.runtime.native.memory import Slot, slot_for
 from circle.runtime.native.protocol import REMEMBERED_STEPS, Entry, Prepare, Run, Value
+from circle.schema import TensorType
 
 if TYPE_CHECKING:
     from circle.runtime.native.workers import Worker
@@ -36,22 +38,21 @@ class NativeSession:
     """The shared memory holds the caller's buffers, then a step's other inputs, then its other outputs."""
 
     def __init__(self, model: Model, worker: Worker) -> None:
-        self._model = model
+        self._has_state = any(own_state(op) for op in model.all_operators())
         self._worker = worker
         self._memory = worker.memory
         # By the identity of their arrays.
         self._buffers: dict[int, _Buffer] = {}
         self._buffers_end = 0
         self._steps: dict[Hashable, _Step] = {}
-        # Of several signatures for one subgraph the last counts, as in onert.
-        self._entries = {entry.graph: _entry(model, entry) for entry in model.entry_points()}
+        self._entries = _entries(model)
 
     def prepare(self, entry: EntryPoint) -> None:
         self._worker.ask(pickle.dumps(Prepare(self._entries[entry.graph])))
 
     def reset(self, entry: EntryPoint) -> None:
         # Neither runtime can clear all of its state, except by loading the model again.
-        if any(own_state(op) for op in self._model.all_operators()):
+        if self._has_state:
             self.prepare(entry)
 
     def close(self) -> None:
@@ -120,10 +121,23 @@ class NativeSession:
         return _Step(pickle.dumps(Run(self._entries[entry.graph], values, destinations, free)), staging)
 
 
-def _entry(model: Model, entry: EntryPoint) -> Entry:
-    names = signature_names(entry)
-    inputs = entry.graph.inputs
-    resizable = [index for index, tensor in enumerate(inputs) if None in tensor.shape or has_any_rank(tensor)]
+def _entries(model: Model) -> dict[Graph, Entry]:
+    """Of several signatures for one subgraph the last counts, as in onert."""
+    indices = {graph: index for index, graph in enumerate(model.graphs)}
+    entries = model.entry_points()
     # A lone entry point needs no key, and a package has none.
-    key = entry.key if len(model.entry_points()) > 1 else None
-    return Entry(model.graphs.index(entry.graph), key, names.inputs, names.outputs, resizable)
+    needs_keys = len(entries) > 1
+    return {entry.graph: _entry(entry, indices[entry.graph], entry.key if needs_keys else None) for entry in entries}
+
+
+def _entry(entry: EntryPoint, subgraph: int, key: str | None) -> Entry:
+    graph = entry.graph
+    names = signature_names(entry)
+    any_rank = inputs_of_any_rank(graph)
+    resizable = [index for index, tensor in enumerate(graph.inputs) if None in tensor.shape or tensor in any_rank]
+    return Entry(subgraph, key, names.inputs, names.outputs, resizable, _raw(graph.inputs), _raw(graph.outputs))
+
+
+def _raw(tensors: Sequence[Tensor]) -> dict[int, TensorType]:
+    raw_types = {*dtypes.PACKED_BITS, *dtypes.BYTE_FLOATS}
+    return {index: tensor.dtype for index, tensor in enumerate(tensors) if tensor.dtype in raw_types}
