@@ -27,6 +27,7 @@ COMMANDS = {
     "circle2recipe": "circle2recipe",
     "tflite2circle": "tflite2circle",
     "circle2circle": "circle2circle",
+    "onecc": "onecc",
     **{f"circle-{name}": name for name in ("dump", "run", "verify", "diff", "partitioner", "extract")},
     **{f"circle-{name}": name for name in ("merge", "pack", "generate", "quantize")},
 }
