@@ -64,7 +64,7 @@ def test_onert_is_right_or_refuses(path):
     before = on_onert(default, *values)
     circle.optimize(default, "fuse-rope")
     circle.optimize(for_onert, "fuse-rope", target="onert")
-    runnable = [op for op in default.all_operators() if op.kind == "ROPE" and op.option("mode").name == "GPT_NEOX"]
+    runnable = [op for op in default.all_operators() if op.kind == "ROPE"]
     runnable = [op for op in runnable if all(size == 1 for table in op.inputs[1:] for size in table.shape[:-1])]
     assert len(modes(for_onert)) == len(runnable)
     assert on_onert(default, *values) == (before if len(runnable) == len(modes(default)) else "REFUSED")

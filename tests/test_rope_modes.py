@@ -204,16 +204,89 @@ def test_a_weight_that_something_else_reads_is_not_stored_twice():
     assert kinds(model).count("GATHER") == 2 and model.weight_bytes() < 1.1 * len(weights.buffer)
 
 
-def test_signatures_that_share_a_weight_still_share_it():
-    weights = circle.GraphBuilder().constant(normal(32, 32))
+def with_two_signatures(make):
+    """`make(build, key)` gives each one's result."""
     model = circle.Model([])
     for key in ("prefill", "decode"):
         build = circle.GraphBuilder()
-        graph = build.finish([rotated_projection(build, weights.copy())])
+        graph = build.finish([make(build, key)])
+        inputs = [(tensor.name, tensor) for tensor in graph.inputs]
         model.graphs.append(graph)
-        model.signatures.append(circle.Signature(key, graph, [("x", graph.inputs[0])], [("y", graph.outputs[0])]))
+        model.signatures.append(circle.Signature(key, graph, inputs, [("y", graph.outputs[0])]))
+    return model
+
+
+def test_signatures_that_share_a_weight_still_share_it():
+    weights = circle.GraphBuilder().constant(normal(32, 32))
+    model = with_two_signatures(lambda build, _: rotated_projection(build, weights.copy()))
     circle.optimize(model, [], rope_mode="GPT_NEOX", verify=True)
     assert kinds(model).count("GATHER") == 2 and model.weight_bytes() < 1.1 * len(weights.buffer)
+
+
+def test_signatures_that_share_tables_still_share_them():
+    tables = [circle.GraphBuilder().constant(normal(128, 16, seed=seed), name=f"table{seed}") for seed in (1, 2)]
+
+    def rotation(build, key):
+        own = [table.copy() for table in tables]
+        if key == "decode":
+            position = build.input("position", (1,), "INT32")
+            own = [build.op("GATHER", table, position) for table in own]
+        return build.op("ROPE", build.input("x", (2, *own[0].shape)), *own, mode="GPT_J")
+
+    model = with_two_signatures(rotation)
+    size = model.weight_bytes()
+    count = len(kinds(model))
+    circle.optimize(model, [], rope_mode="GPT_NEOX", verify=True)
+    assert modes(model) == ["GPT_NEOX"] * 2 and model.weight_bytes() < 1.1 * size
+    assert [op.kind for op in model.graphs[0].operators] == ["GATHER", "ROPE", "GATHER"]
+    circle.optimize(model, rope_mode="GPT_J", verify=True)
+    assert len(kinds(model)) == count and model.weight_bytes() < 1.1 * size
+
+
+def half_form(build, x, sin, cos):
+    a, b = build.multi_op("SPLIT", -1, x, num_splits=2)
+    first = build.op("SUB", build.op("MUL", a, cos), build.op("MUL", b, sin))
+    second = build.op("ADD", build.op("MUL", b, cos), build.op("MUL", a, sin))
+    return build.op("CONCATENATION", first, second, axis=-1)
+
+
+def test_a_table_is_widened_once_for_all_signatures():
+    table = circle.GraphBuilder().constant(normal(128, 8), name="table")
+    model = with_two_signatures(lambda build, _: half_form(build, build.input("x", (128, 16)), *[table.copy()] * 2))
+    circle.optimize(model, "fuse-rope", verify=True)
+    assert kinds(model) == ["ROPE"] * 2 and model.weight_bytes() == 2 * len(table.buffer)
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_tables_that_are_computed_from_little_are_not_stored(mode):
+    build = circle.GraphBuilder()
+    angles = build.op("MUL", build.constant(normal(256, 1)), normal(1, 16))
+    model = build.model(
+        [half_form(build, build.input("x", (256, 32)), build.op("SIN", angles), build.op("COS", angles))]
+    )
+    inputs = circle.seeded_inputs(model)
+    expected = on_litert(model, inputs)
+    circle.optimize(model, rope_mode=mode)
+    assert modes(model) == [mode] and model.weight_bytes() < 2048
+    assert_close(run(model, inputs), expected)
+
+
+@pytest.mark.parametrize("split", ["UNPACK", "SPLIT"])
+def test_a_fused_projection_that_is_split_after_its_heads_converts_for_free(split):
+    """The values then take the same order, and the output projection absorbs it."""
+    build = circle.GraphBuilder()
+    projected = build.op("FULLY_CONNECTED", build.input("x", (3, 16)), normal(48, 16) / 4, normal(48))
+    if split == "UNPACK":
+        parts = build.multi_op("UNPACK", build.op("RESHAPE", projected, [3, 2, 3, 8]), num=3, axis=2)
+    else:
+        parts = build.multi_op("SPLIT", 1, build.op("RESHAPE", projected, [3, 6, 8]), num_splits=3)
+    q, k, v = (build.op("TRANSPOSE", part, [1, 0, 2]) for part in parts)
+    q, k = (build.op("ROPE", each, normal(3, 8), normal(3, 8, seed=1), mode="GPT_J") for each in (q, k))
+    mixed = build.op("BATCH_MATMUL", build.op("TANH", build.op("BATCH_MATMUL", q, k, adjoint_rhs=True)), v)
+    rows = build.op("RESHAPE", build.op("TRANSPOSE", mixed, [1, 0, 2]), [3, 16])
+    model = build.model([build.op("FULLY_CONNECTED", rows, normal(16, 16) / 4, None)])
+    circle.optimize(model, [], rope_mode="GPT_NEOX", verify=True)
+    assert modes(model) == ["GPT_NEOX"] * 2 and "GATHER" not in kinds(model)
 
 
 def quantized_weights(kind):
@@ -241,6 +314,17 @@ def test_quantized_weights_absorb_the_permutation(kind, tmp_path):
     assert circle.diff(original, reloaded(model, tmp_path)).agrees
 
 
+def test_the_scales_of_blocks_are_stored_once():
+    weights = quantized_weights("blockwise")
+    scales = weights.block_parameters[0]
+    model = with_two_signatures(
+        lambda build, _: rotated_projection(build, weights.copy(block_parameters=(scales.copy(), None)))
+    )
+    circle.optimize(model, [], rope_mode="GPT_NEOX", verify=True)
+    halves = {t.buffer for graph in model.graphs for t in graph.tensors if t.dtype is circle.TensorType.FLOAT16}
+    assert len(halves) == 1 and scales.buffer not in halves
+
+
 @pytest.mark.parametrize("table", [(8,), (None, 8)])
 @pytest.mark.parametrize("measured", range(5))
 def test_the_shape_of_a_piece_does_not_keep_it_alive(measured, table):
@@ -258,6 +342,13 @@ def test_the_shape_of_a_piece_does_not_keep_it_alive(measured, table):
     assert "ROPE" in kinds(model) and {"SPLIT", "NEG", "MUL"}.isdisjoint(kinds(model))
     for inputs, values in zip(cases, expected, strict=True):
         assert_close(run(model, inputs), values)
+
+
+def test_a_rope_that_cannot_be_converted_gets_a_warning():
+    build = circle.GraphBuilder()
+    operands = [build.input(name, (2, None)) for name in ("x", "sin", "cos")]
+    report = circle.optimize(build.model([build.op("ROPE", *operands, mode="GPT_J")]), [], rope_mode="GPT_NEOX")
+    assert "1 ROPE could not be converted to GPT_NEOX" in report.warnings[0]
 
 
 def test_the_command(tmp_path):

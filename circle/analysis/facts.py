@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 import numpy as np
 
@@ -22,6 +22,8 @@ from circle.support.errors import CircleError
 # No constant larger than this is computed ahead of time.
 FOLDING_BYTES = 64 << 20
 _FOLDING_DEPTH = 12
+# A constant this small may be stored once more, if that saves an operator.
+SMALL_CONSTANT_BYTES = 1024
 
 
 class Facts:
@@ -35,6 +37,8 @@ class Facts:
         self._impure = {op for op in model.all_operators() if op.subgraphs or own_state(op) or not declaration_of(op)}
         self._values: dict[Tensor, Array | None] = {}
         self._holders: dict[Buffer, dict[Tensor, None]] | None = None
+        # The large constants that rewrites have made, by their bytes, for other subgraphs to share.
+        self.new_buffers: dict[Hashable, Buffer] = {}
 
     def shape(self, tensor: Tensor) -> Shape:
         """The proved shape of a tensor of an understood operator. `tensor.shape` may be a placeholder."""

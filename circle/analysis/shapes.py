@@ -121,7 +121,8 @@ class ModelShapes:
         output = op.outputs[0]
         if output.dtype not in dtypes.FLOATS:
             return None
-        key: list[Hashable] = [op.opcode, op.options, op.custom_code, output.dtype, output.shape, output.has_rank]
+        key: list[Hashable] = [op.opcode, op.options, op.custom_code, op.custom_options]
+        key += [output.dtype, output.shape, output.has_rank]
         for tensor in op.inputs:
             if tensor is None:
                 key.append(None)

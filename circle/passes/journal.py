@@ -81,6 +81,8 @@ class Journal:
                 self.warnings.append(f"{each.flag} {each.caveat}")
             if each.removes is not None and remaining[each.removes]:
                 self.warnings.append(f"{remaining[each.removes]} {each.removes.name} could not be decomposed")
+            if each.shortfall and (warning := each.shortfall(model)):
+                self.warnings.append(warning)
 
     def changes(self) -> dict[str, int]:
         return {flag: labels.total() for flag, labels in self._labels.items() if labels}

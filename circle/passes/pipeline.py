@@ -34,6 +34,8 @@ class _Pipeline:
             idle_passes = 0 if self._run(each) else idle_passes + 1
             if idle_passes == len(passes):
                 return
+        if repeated:
+            self._journal.warnings.append(f"the passes were still making changes after {_MOST_ROUNDS} rounds")
 
     def _run(self, each: Pass) -> bool:
         """One sweep of all graphs. It returns whether anything changed."""

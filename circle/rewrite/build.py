@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from circle.analysis.facts import SMALL_CONSTANT_BYTES
 from circle.builder import Builder, make_constant, make_options
 from circle.ir import Graph, Operator, Shape, Tensor, signature_of
 from circle.ir.arrays import Array
@@ -55,11 +56,15 @@ class Build(Builder):
     def constant(self, values: ArrayLike, dtype: TensorType | str | None = None, *, name: str | None = None) -> Tensor:
         """A constant, which must not be changed: asking for the same values again gives the same tensor."""
         tensor = make_constant("", values, dtype)
-        key = (tensor.dtype, tensor.shape, tensor.buffer and tensor.buffer.data)
-        if key not in self._constants:
-            tensor.name = self._name(name, "constant")
-            self._constants[key] = tensor
-        return self._constants[key]
+        buffer = tensor.buffer
+        key = (tensor.dtype, tensor.shape, buffer and buffer.data)
+        if key in self._constants:
+            return self._constants[key]
+        tensor.name = self._name(name, "constant")
+        if buffer and len(buffer) > SMALL_CONSTANT_BYTES:
+            tensor.buffer = self.scope.facts.new_buffers.setdefault(key, buffer)
+        self._constants[key] = tensor
+        return tensor
 
     def constant_like(self, template: Tensor, **changes: Any) -> Tensor:
         """A new constant that differs from `template` in these fields, such as `shape` or `buffer`."""

@@ -39,7 +39,18 @@ def release_inputs(facts: Facts, graph: Graph, removed: Operator) -> list[Operat
         elif not facts.is_visible(tensor):
             graph.remove_tensor(tensor)
             facts.forget(tensor)
+            _release_block_parameters(facts, graph, tensor)
     return sources
+
+
+def _release_block_parameters(facts: Facts, graph: Graph, removed: Tensor) -> None:
+    if not removed.block_parameters:
+        return
+    attached = {parameter for tensor in graph.tensors for parameter in tensor.block_parameters}
+    for parameter in filter(None, removed.block_parameters):
+        is_used = parameter in attached or parameter.consumers or parameter.producer or facts.is_visible(parameter)
+        if not is_used:
+            graph.remove_tensor(parameter)
 
 
 def dying_with(

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from circle.analysis.facts import Facts
-from circle.ir import Operator, Tensor
+from circle.ir import Model, Operator, Tensor
 from circle.ir.opcodes import Opcode
 from circle.rewrite.build import Build, Spelling
 from circle.rewrite.scope import Allow
@@ -62,6 +62,8 @@ class Pass(NamedTuple):
     caveat: str = ""
     # The flag of the general mechanism of which this pass is a subset.
     part_of: str = ""
+    # A warning about what the finished model still lacks of the pass's promise, if anything.
+    shortfall: Callable[[Model], str | None] | None = None
 
 
 class Edit(NamedTuple):

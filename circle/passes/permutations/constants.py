@@ -9,7 +9,6 @@ import numpy as np
 
 from circle.ir import Tensor, dtypes
 from circle.ir.buffer import Buffer, PromisedBuffer
-from circle.ir.quantization import is_per_tensor
 from circle.passes.permutations.orders import Reordering
 
 _PROMISED_FROM_BYTES = 1 << 16
@@ -29,24 +28,19 @@ def can_reorder(constant: Tensor, axis: int) -> bool:
         return False
     if _bytes_for_each_entry(constant, axis) is None:
         return False
-    if not constant.is_quantized or is_per_tensor(constant):
-        return True
-    parameters = [each for each in constant.block_parameters if each]
-    if constant.quantization and constant.quantization.details:
-        has_a_row_each = all(each.shape[:1] == constant.shape[:1] and can_reorder(each, 0) for each in parameters)
-        return axis == 0 and bool(parameters) and has_a_row_each and _has_blocks_within_rows(constant)
-    return True
-
-
-def _has_blocks_within_rows(constant: Tensor) -> bool:
     details = constant.quantization.details if constant.quantization else None
-    return len(constant.shape) == 2 and not getattr(details, "block_shape", None)
+    if details is None:
+        return True
+    has_blocks_within_rows = len(constant.shape) == 2 and not getattr(details, "block_shape", None)
+    parameters = [each for each in constant.block_parameters if each]
+    if axis != 0 or not has_blocks_within_rows or not parameters:
+        return False
+    return all(each.shape[:1] == constant.shape[:1] and can_reorder(each, 0) for each in parameters)
 
 
 def reordered(constant: Tensor, reordering: Reordering) -> Tensor:
-    """A copy, for a constant that `can_reorder`."""
+    """A copy, for a constant that `can_reorder`. Its block parameters are still to be reordered alike."""
     result = constant.copy(buffer=_reordered_bytes(constant, reordering))
-    result.block_parameters = tuple([each and reordered(each, reordering) for each in constant.block_parameters])
     parameters = constant.quantization
     # Old converters give a bias the quantized dimension of its filter.
     if parameters and (parameters.quantized_dimension == reordering.axis or len(constant.shape) == 1):

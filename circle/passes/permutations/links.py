@@ -161,6 +161,16 @@ def _split(scope: Scope, op: Operator, shapes: dict[int, Shape]) -> Links | None
     return _windows(data_slot, outputs, axes[0], shapes) if axes else None
 
 
+def _stack(scope: Scope, op: Operator, shapes: dict[int, Shape]) -> Links:
+    """A PACK or an UNPACK: one tensor has an axis more than all the others."""
+    whole = len(op.inputs) if op.opcode is Opcode.PACK else 0
+    rank = len(shapes[whole])
+    axis = op.option("axis") % rank
+    labels: dict[int, Labels] = dict.fromkeys(shapes, tuple([each for each in range(rank) if each != axis]))
+    labels[whole] = _without(axis, rank)
+    return Links(labels)
+
+
 def _slice(scope: Scope, op: Operator, shapes: dict[int, Shape]) -> Links | None:
     index = slice_index(scope.specs, op)
     if index is None:
@@ -188,9 +198,11 @@ _FAMILIES = {
     Opcode.CONCATENATION: _concatenation,
     Opcode.FULLY_CONNECTED: _fully_connected,
     Opcode.GATHER: _gather,
+    Opcode.PACK: _stack,
     Opcode.RMS_NORM: _rms_norm,
     Opcode.SPLIT: _split,
     Opcode.SPLIT_V: _split,
     Opcode.TILE: _tile,
     Opcode.TRANSPOSE: _transpose,
+    Opcode.UNPACK: _stack,
 }

@@ -7,21 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from circle.analysis.facts import Facts
+from circle.analysis.facts import SMALL_CONSTANT_BYTES, Facts
 from circle.builder import make_constant
 from circle.ir import Graph, Operator, Tensor
+from circle.ir.buffer import Buffer
 from circle.ir.opcodes import Opcode
 from circle.passes.permutations.constants import reordered
 from circle.passes.permutations.orders import Reordering, inverse, is_identity, is_permutation
-from circle.passes.permutations.regions import Region, Use, picks_of
+from circle.passes.permutations.regions import Region, Use, is_needless, picks_of
 from circle.rewrite.build import Build
 from circle.rewrite.dead_code import release_inputs, remove_unused
 from circle.rewrite.rules import Pass, on
 from circle.rewrite.scope import Allow, Declined, Scope
 
 _ALLOWED = frozenset({Allow.ANY_TYPE, Allow.ACTIVATION, Allow.QUANTIZED_WEIGHTS})
-# A shared constant up to this size may be stored in two orders.
-_COPIED_BYTES = 1024
 
 
 class _Move(NamedTuple):
@@ -58,10 +57,10 @@ def _region_beside(scope: Scope, gather: Operator) -> Region | None:
         return None
     if not is_permutation(picks.order, scope.shape(gather.operands[0])[picks.axis]):
         return None
-    sides = [(gather.operands[0], picks), (gather.outputs[0], Reordering(picks.axis, inverse(picks.order)))]
-    for tensor, reordering in sides:
+    sides = {0: picks, len(gather.inputs): Reordering(picks.axis, inverse(picks.order))}
+    for slot, reordering in sides.items():
         try:
-            region = Region(scope, tensor, reordering)
+            region = Region(scope, gather, slot, reordering)
         except Declined:
             continue
         if region.saves_a_gather():
@@ -69,17 +68,15 @@ def _region_beside(scope: Scope, gather: Operator) -> Region | None:
     return None
 
 
-def _change(use: Use, reordering: Reordering) -> tuple[Tensor, Hashable]:
-    """A constant, and a key that is equal where the same bytes are to be reordered alike."""
-    constant = use.op.inputs[use.slot]
-    assert constant is not None
-    return constant, (constant.buffer, constant.dtype, constant.shape, reordering)
+def _change(constant: Tensor, reordering: Reordering) -> Hashable:
+    """Equal where the same bytes are to be reordered alike."""
+    return constant.buffer, constant.dtype, constant.shape, reordering
 
 
 def _without_growth(facts: Facts, moves: list[_Move]) -> list[_Move]:
     """Those moves whose weights all their readers, in every subgraph, want in the same new order."""
     while True:
-        wanted = {use: _change(use, order)[1] for move in moves for use, order in move.region.constants.items()}
+        wanted = {use: _change(use.tensor, order) for move in moves for use, order in move.region.constants.items()}
         kept = [move for move in moves if all(_suits_all_readers(facts, use, wanted) for use in move.region.constants)]
         if len(kept) == len(moves):
             return kept
@@ -87,9 +84,8 @@ def _without_growth(facts: Facts, moves: list[_Move]) -> list[_Move]:
 
 
 def _suits_all_readers(facts: Facts, use: Use, wanted: dict[Use, Hashable]) -> bool:
-    constant = use.op.inputs[use.slot]
-    buffer = constant.buffer if constant else None
-    if buffer is None or len(buffer) <= _COPIED_BYTES:
+    buffer = use.tensor.buffer
+    if buffer is None or len(buffer) <= SMALL_CONSTANT_BYTES:
         return True
     for reader in facts.readers(buffer):
         if reader is None:
@@ -103,32 +99,35 @@ def _suits_all_readers(facts: Facts, use: Use, wanted: dict[Use, Hashable]) -> b
 class _Mover:
     def __init__(self, facts: Facts) -> None:
         self._facts = facts
-        self._first_copies: dict[Hashable, Tensor] = {}
+        self._buffers: dict[Hashable, Buffer | None] = {}
+        self._copies: dict[tuple[Tensor, Reordering], Tensor] = {}
         self._names = {graph: {tensor.name for tensor in graph.tensors} for graph in facts.model.graphs}
 
     def apply(self, move: _Move) -> None:
         graph, _, region = move
         for gather, indices in region.new_indices().items():
-            dtype = gather.operands[1].dtype
-            self._give(graph, Use(gather, 1), make_constant(f"{gather.name}/indices", np.array(indices), dtype))
+            name = self._new_name(graph, f"{gather.name}/indices")
+            self._give(graph, Use(gather, 1), make_constant(name, np.array(indices), gather.operands[1].dtype))
         for use, reordering in region.constants.items():
-            self._give(graph, use, self._reordered(use, reordering))
+            self._give(graph, use, self._reordered(graph, use.tensor, reordering))
         for tensor, reordering in region.tensors.items():
             if not is_identity(reordering.order):
                 # Under its old name, it would be compared with values that it no longer holds.
                 tensor.name = self._new_name(graph, tensor.name)
 
-    def _reordered(self, use: Use, reordering: Reordering) -> Tensor:
-        constant, key = _change(use, reordering)
-        result = reordered(constant, reordering)
-        result.buffer = self._first_copies.setdefault(key, result).buffer
+    def _reordered(self, graph: Graph, constant: Tensor, reordering: Reordering) -> Tensor:
+        """Whatever shared a tensor, or its bytes, shares the new ones."""
+        if (constant, reordering) in self._copies:
+            return self._copies[constant, reordering]
+        result = self._copies[constant, reordering] = reordered(constant, reordering)
+        result.name = self._new_name(graph, constant.name)
+        result.buffer = self._buffers.setdefault(_change(constant, reordering), result.buffer)
+        parameters = [each and self._reordered(graph, each, reordering) for each in constant.block_parameters]
+        result.block_parameters = tuple(parameters)
         return result
 
     def _give(self, graph: Graph, use: Use, constant: Tensor) -> None:
         before = use.op.copy()
-        for tensor in (constant, *constant.block_parameters):
-            if tensor:
-                tensor.name = self._new_name(graph, tensor.name)
         inputs = list(use.op.inputs)
         inputs[use.slot] = constant
         graph.rewire(use.op, inputs, use.op.outputs)
@@ -148,9 +147,7 @@ class _Mover:
 @on(Opcode.GATHER, allow=[Allow.ANY_TYPE])
 def _remove_identity(build: Build, op: Operator) -> Tensor | None:
     picks = picks_of(build.scope, op)
-    x = op.operands[0]
-    takes_everything = picks and is_identity(picks.order) and len(picks.order) == build.scope.shape(x)[picks.axis]
-    return x if takes_everything else None
+    return op.operands[0] if picks and is_needless(build.scope, op, picks) else None
 
 
 MOVE_PERMUTATIONS = Pass(

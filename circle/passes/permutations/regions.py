@@ -29,6 +29,16 @@ class Use(NamedTuple):
     op: Operator
     slot: int
 
+    @property
+    def tensor(self) -> Tensor:
+        return _tensor_in(self.op, self.slot)
+
+
+def _tensor_in(op: Operator, slot: int) -> Tensor:
+    tensor = (op.inputs + op.outputs)[slot]
+    assert tensor is not None
+    return tensor
+
 
 def picks_of(scope: Scope, op: Operator) -> Reordering | None:
     """The axis and the indices of a GATHER with a constant list of them, all in range."""
@@ -43,43 +53,53 @@ def picks_of(scope: Scope, op: Operator) -> Reordering | None:
     return Reordering(axis, tuple(indices.tolist())) if is_in_range else None
 
 
-class Region:
-    """Making one raises `Declined` if it meets something that cannot take the new order."""
+def is_needless(scope: Scope, gather: Operator, picks: Reordering) -> bool:
+    """Whether the GATHER, with these picks, takes every element, in order."""
+    return is_identity(picks.order) and len(picks.order) == scope.shape(gather.operands[0])[picks.axis]
 
-    def __init__(self, scope: Scope, start: Tensor, reordering: Reordering) -> None:
+
+def _order_along(reordering: Reordering | None, axis: int) -> Order | None:
+    return reordering.order if reordering and reordering.axis == axis else None
+
+
+class Region:
+    """It starts at one slot of a GATHER. Making one raises `Declined` if something cannot take the new order."""
+
+    def __init__(self, scope: Scope, gather: Operator, slot: int, reordering: Reordering) -> None:
         self.tensors: dict[Tensor, Reordering] = {}
         self.constants: dict[Use, Reordering] = {}
         self.operators: set[Operator] = set()
         self._scope = scope
         self._gathers: dict[Operator, Reordering] = {}
         self._pending: list[Tensor] = []
-        self._add(start, reordering)
+        self._add_slot(gather, slot, reordering)
+        self._spread(gather, _tensor_in(gather, slot), reordering)
         while self._pending:
             tensor = self._pending.pop()
             assert tensor.producer is not None
             for op in (tensor.producer, *tensor.consumers):
-                self._spread(op, tensor)
+                self._spread(op, tensor, self.tensors[tensor])
 
     def new_indices(self) -> dict[Operator, Order]:
         """For each GATHER at the region's edge, the indices with which it absorbs the new order."""
         result = {}
         for op, (axis, indices) in self._gathers.items():
-            if order := self._order_along(op.outputs[0], axis):
+            if order := _order_along(self.tensors.get(op.outputs[0]), axis):
                 indices = tuple([indices[position] for position in order])
-            if order := self._order_along(op.operands[0], axis):
+            of_data = self.constants.get(Use(op, 0)) or self.tensors.get(op.operands[0])
+            if order := _order_along(of_data, axis):
                 new_places = inverse(order)
                 indices = tuple([new_places[index] for index in indices])
             result[op] = indices
         return result
 
     def saves_a_gather(self) -> bool:
-        before = sum(is_identity(picks.order) for picks in self._gathers.values())
-        after = sum(is_identity(indices) for indices in self.new_indices().values())
-        return after > before
-
-    def _order_along(self, tensor: Tensor, axis: int) -> Order | None:
-        reordering = self.tensors.get(tensor)
-        return reordering.order if reordering and reordering.axis == axis else None
+        saved = 0
+        for op, indices in self.new_indices().items():
+            picks = self._gathers[op]
+            saved += is_needless(self._scope, op, picks._replace(order=indices))
+            saved -= is_needless(self._scope, op, picks)
+        return saved > 0
 
     def _add(self, tensor: Tensor, reordering: Reordering) -> None:
         """An identity is recorded too, since the tensor must then stay as it is."""
@@ -94,8 +114,7 @@ class Region:
         self._pending.append(tensor)
 
     def _add_slot(self, op: Operator, slot: int, reordering: Reordering) -> None:
-        tensor = (op.inputs + op.outputs)[slot]
-        assert tensor is not None
+        tensor = _tensor_in(op, slot)
         if not tensor.is_constant:
             self._add(tensor, reordering)
         elif not is_identity(reordering.order):
@@ -103,14 +122,14 @@ class Region:
             earlier = self.constants.setdefault(Use(op, slot), reordering)
             require(earlier == reordering, f"'{tensor.name}' would need two orders")
 
-    def _spread(self, op: Operator, tensor: Tensor) -> None:
+    def _spread(self, op: Operator, tensor: Tensor, reordering: Reordering) -> None:
         if op.opcode in (Opcode.SHAPE, Opcode.RANK):
             return
         require(self._scope.shows(op), f"the {op.kind} '{op.name}' is in the way")
         self.operators.add(op)
         for slot, each in enumerate(op.inputs + op.outputs):
             if each is tensor:
-                self._spread_from(op, slot, self.tensors[tensor])
+                self._spread_from(op, slot, reordering)
 
     def _spread_from(self, op: Operator, slot: int, reordering: Reordering) -> None:
         picks = picks_of(self._scope, op)
@@ -155,11 +174,10 @@ class Region:
         as_whole = [window for window in links.windows if (window.whole, window.axis) == (slot, axis)]
         require(as_part or as_whole, f"the {op.kind} '{op.name}' depends on the order")
         for window in as_part:
-            whole = (op.inputs + op.outputs)[window.whole]
-            assert whole is not None
+            whole = _tensor_in(op, window.whole)
             size = self._scope.shape(whole)[window.axis] or 0
-            self._add_slot(op, window.whole, Reordering(window.axis, within_whole(order, window.positions, size)))
             require(not whole.is_constant, f"'{whole.name}' is a constant that is still to be folded")
+            self._add_slot(op, window.whole, Reordering(window.axis, within_whole(order, window.positions, size)))
         for window in as_whole:
             own_order = within_window(order, window.positions)
             if own_order is None:

@@ -7,7 +7,8 @@ Each permutation is a GATHER here. Another pass then moves it into the weights, 
 
 from __future__ import annotations
 
-from circle.ir import Tensor
+from circle.analysis.facts import SMALL_CONSTANT_BYTES
+from circle.ir import Model, Tensor
 from circle.ir.opcodes import Opcode
 from circle.passes.permutations.orders import Order, inverse, is_identity
 from circle.passes.permutations.regions import picks_of
@@ -27,8 +28,7 @@ def order_into(mode: RoPEMode, width: int) -> Order:
 def take_columns(build: Build, x: Tensor, order: Order) -> Tensor:
     """`x[..., order]`, with no operator if none is needed, and never with two in a row."""
     scope = build.scope
-    shape = scope.shape(x)
-    last = len(shape) - 1
+    last = len(scope.shape(x)) - 1
     earlier = picks_of(scope, x.producer) if x.producer else None
     if x.producer and earlier and earlier.axis == last:
         x = x.producer.operands[0]
@@ -50,7 +50,10 @@ def _reordered_table(build: Build, table: Tensor, order: Order) -> Tensor:
 
     def make() -> Tensor:
         value = build.scope.value(origin)
-        return take_columns(build, origin, order) if value is None else build.constant(value[..., order], origin.dtype)
+        if value is not None and value.nbytes <= SMALL_CONSTANT_BYTES:
+            return build.constant(value[..., order], origin.dtype)
+        # Others may read a large one too. It takes the permutation later, if they all want the same.
+        return take_columns(build, origin, order)
 
     return build.shared_reshape(build.once(("reordered table", origin, order), make), shape)
 
@@ -76,3 +79,10 @@ def conversion_to(wanted: RoPEMode) -> Rule:
         return write_rope(build, (x, sin, cos), other, wanted)
 
     return convert
+
+
+def left_in_other_mode(wanted: RoPEMode, model: Model) -> str | None:
+    count = sum(op.opcode is Opcode.ROPE and op.option("mode") is not wanted for op in model.all_operators())
+    if not count:
+        return None
+    return f"{count} ROPE could not be converted to {wanted.name}: that takes floats, and a known last dimension"

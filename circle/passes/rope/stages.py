@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from circle.ir.opcodes import Opcode
 from circle.passes.permutations.moving import MOVE_PERMUTATIONS, REMOVE_IDENTITY_GATHERS
 from circle.passes.rope.fusion import fusion_rules
 from circle.passes.rope.leftovers import measure_elsewhere
-from circle.passes.rope.modes import conversion_to
+from circle.passes.rope.modes import conversion_to, left_in_other_mode
 from circle.rewrite.rules import Pass
 from circle.schema import RoPEMode
 from circle.targets.decompositions import decompose_rope
@@ -39,6 +40,7 @@ def with_rope_stages(passes: Sequence[Pass], mode: RoPEMode | None) -> list[Pass
         place += 2
     if mode is None or DECOMPOSE_ROPE in stages:
         return stages
-    conversion = Pass("rope-mode", f"converted {{}} ROPE to {mode.name}", "", [conversion_to(mode)])
+    report = f"converted {{}} ROPE to {mode.name}"
+    conversion = Pass("rope-mode", report, "", [conversion_to(mode)], shortfall=partial(left_in_other_mode, mode))
     moving = [each for each in (MOVE_PERMUTATIONS, REMOVE_IDENTITY_GATHERS) if each not in stages]
     return [*stages[:place], conversion, *moving, *stages[place:]]

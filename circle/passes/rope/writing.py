@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
+from circle.analysis.facts import SMALL_CONSTANT_BYTES
 from circle.ir import Shape, Tensor
 from circle.ir.arrays import Array
 from circle.ir.opcodes import Opcode
@@ -12,6 +13,7 @@ from circle.passes.rope.modes import order_into, take_columns, write_rope
 from circle.passes.rope.recognition import Rotation
 from circle.passes.rope.tables import TablePlan, TableSource
 from circle.rewrite.build import Build
+from circle.rewrite.scope import Scope
 from circle.schema import RoPEMode
 
 
@@ -86,7 +88,7 @@ def _table(build: Build, table: TablePlan, leading: Shape) -> Tensor:
 
 def _make_table(build: Build, table: TablePlan, leading: Shape) -> Tensor:
     first = table.sources[0]
-    values = [build.scope.value(source.tensor) for source in table.sources]
+    values = [_storable_value(build.scope, source.tensor) for source in table.sources]
     constants = [value for value in values if value is not None]
     if len(constants) == len(values):
         return build.constant(_folded(table, constants, leading), first.tensor.dtype)
@@ -96,6 +98,25 @@ def _make_table(build: Build, table: TablePlan, leading: Shape) -> Tensor:
     if table.signs.max() < 0:
         return build.op(Opcode.NEG, wide)
     return build.op(Opcode.MUL, wide, table.signs)
+
+
+def _storable_value(scope: Scope, tensor: Tensor) -> Array | None:
+    """A constant's value, unless it is computed from much less, as the angles of all positions are."""
+    value = scope.value(tensor)
+    if value is None or value.nbytes > _stored_bytes_behind(scope, tensor) + SMALL_CONSTANT_BYTES:
+        return None
+    return value
+
+
+def _stored_bytes_behind(scope: Scope, tensor: Tensor) -> int:
+    seen = {tensor}
+    pending = [tensor]
+    while pending:
+        op = pending.pop().producer
+        operands = {each for each in op.operands if scope.value(each) is not None} if op else set()
+        pending += operands - seen
+        seen |= operands
+    return sum(len(each.buffer or ()) for each in seen)
 
 
 def _folded(table: TablePlan, values: list[Array], leading: Shape) -> Array:

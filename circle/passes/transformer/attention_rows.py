@@ -14,6 +14,8 @@ _ON_EACH_ROW = (
     *(Opcode.SOFTMAX, Opcode.ROPE, Opcode.RMS_NORM),
 )
 _LONGEST_CHAIN = 8
+# Above this rank, runtimes refuse some of these operators, or crash.
+_HIGHEST_SAFE_RANK = 4
 
 
 def _common_ending(first: Shape, second: Shape) -> int:
@@ -63,8 +65,11 @@ def keep_rows_grouped(build: Build, op: Operator) -> Tensor | None:
     """RESHAPE(f(RESHAPE(x))) is f(RESHAPE(x)) in the final shape, which x often has already."""
     scope = build.scope
     shape = scope.shape(op.outputs[0])
-    kept_axes = _common_ending(scope.shape(op.operands[0]), shape)
-    chain = _chain_before(scope, op, kept_axes) if kept_axes and has_constant_target(scope, op) else []
+    old_shape = scope.shape(op.operands[0])
+    kept_axes = _common_ending(old_shape, shape)
+    if not kept_axes or len(shape) > max(len(old_shape), _HIGHEST_SAFE_RANK) or not has_constant_target(scope, op):
+        return None
+    chain = _chain_before(scope, op, kept_axes)
     if not chain:
         return None
     result = build.reshape(chain[0][1], shape)

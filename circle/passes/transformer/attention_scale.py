@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +20,8 @@ _LINEAR_IN = {
     Opcode.BATCH_MATMUL: (0, 1),
 }
 _LONGEST_PATH = 12
+# A factor beyond this, or its inverse, could take the weights out of the range of floats.
+_LARGEST_FACTOR = 2.0**16
 
 
 class _Path(NamedTuple):
@@ -33,15 +34,17 @@ class _Path(NamedTuple):
 
 
 def _factor_of(scope: Scope, op: Operator, data: Tensor) -> float | None:
-    """The one finite number by which the operator multiplies `data`."""
+    """The one moderate number by which the operator multiplies `data`."""
     if op.opcode not in (Opcode.MUL, Opcode.DIV) or scope.shape(op.outputs[0]) != scope.shape(data):
         return None
     if op.opcode is Opcode.DIV and op.operands[0] is not data:
         return None
     other = op.operands[1] if op.operands[0] is data else op.operands[0]
     value = scope.value(other) if all(size == 1 for size in scope.shape(other)) else None
-    number = 0.0 if value is None else float(value.item())
-    if number == 0 or not math.isfinite(number):
+    if value is None:
+        return None
+    number = float(value.item())
+    if not 1 / _LARGEST_FACTOR <= abs(number) <= _LARGEST_FACTOR:
         return None
     return number if op.opcode is Opcode.MUL else 1 / number
 

@@ -2,7 +2,7 @@
 
 import math
 
-from random_graphs.dimensions import is_known, replaced
+from random_graphs.dimensions import inserted, is_known, replaced
 from random_graphs.growing import step
 from random_graphs.idioms import columns, commuted, concatenate, has_known_width, has_rank, reduce, reshape, transpose
 from random_graphs.sketch import UnsuitableError
@@ -60,6 +60,14 @@ def _join(sketch, x):
     return concatenate(sketch, sketch.choose([x, other], [other, x]), sketch.random.randrange(x.rank))
 
 
+def _stack(sketch, x):
+    axis = sketch.random.randrange(x.rank + 1)
+    both = sketch.op("PACK", x, sketch.op("TANH", x), shape=inserted(x.shape, axis, 2), axis=axis, values_count=2)
+    if sketch.maybe():
+        return both
+    return sketch.op("SUB", *sketch.multi_op("UNPACK", both, shapes=[x.shape] * 2, num=2, axis=axis))
+
+
 def _repeat(sketch, x):
     axis = sketch.random.randrange(x.rank)
     shape = replaced(x.shape, axis, x.shape[axis] * 2)
@@ -74,7 +82,7 @@ def _depend_on_the_order(sketch, x):
 
 def _wander(sketch, x):
     for _ in range(sketch.choose(0, 1, 2, 3)):
-        move = sketch.choose(_elementwise, _normalize, _regroup, _move_axes, _cut, _join, _repeat)
+        move = sketch.choose(_elementwise, _normalize, _regroup, _move_axes, _cut, _join, _stack, _repeat)
         x = sketch.slip(move, _depend_on_the_order)(sketch, x)
         if not has_known_width(x.shape):
             raise UnsuitableError
@@ -120,6 +128,14 @@ def product_of_permuted_operands(sketch):
         return matmul(sketch, left, right, adjoint_rhs=True)
     swapped = transpose(sketch, right, [*range(x.rank - 2), x.rank - 1, x.rank - 2])
     return matmul(sketch, left, swapped)
+
+
+@step()
+def permutation_of_a_constant(sketch):
+    x = _rows(sketch)
+    table = sketch.constant(sketch.numbers((sketch.choose(1, 80), x.shape[-1])))
+    permuted = _take(sketch, table, _shuffled(sketch, x.shape[-1]))
+    return matmul(sketch, x, sketch.slip(permuted, sketch.op("ADD", permuted, table)), adjoint_rhs=True)
 
 
 @step()
