@@ -61,3 +61,9 @@ def test_analysis_writes_nothing(monkeypatch):
         tensor.shape = tuple(size or 1 for size in tensor.shape) if tensor.producer else tensor.shape
     monkeypatch.setattr(Tensor, "__setattr__", lambda *_: pytest.fail("a tensor was changed"))
     assert None in ModelShapes(model)[model.graph.outputs[0]]
+
+
+def test_an_empty_index_tensor_may_have_an_unknown_dimension():
+    build = circle.GraphBuilder()
+    empty = build.input("x", (0, None), "INT32")
+    assert build.op("RESHAPE", empty, [0, 3]).shape == (0, 3)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,7 +15,7 @@ from circle.ir.arrays import Array
 from circle.ir.opcodes import Opcode
 from circle.ops import Declaration, declaration_of
 from circle.ops.registry import arguments_for, fused_activation, results_of
-from circle.ops.shapes import SizeOf, Spec, Undecided, checked, product, static
+from circle.ops.shapes import SizeOf, Spec, Undecided, checked, static
 from circle.schema import TensorType
 from circle.support.errors import CircleError
 from circle.support.text import counted
@@ -73,8 +74,8 @@ def _value_or_blanks(spec: Spec) -> Array:
 
 
 def _is_small(spec: Spec) -> bool:
-    size = None if spec.known_shape is None else product(spec.shape)
-    return size is not None and size <= _FOLLOWED_ELEMENTS
+    shape = spec.known_shape
+    return shape is not None and None not in shape and math.prod(static(shape)) <= _FOLLOWED_ELEMENTS
 
 
 def _sizes_of(tensor: Tensor, shape: Shape, dtype: TensorType) -> Array:

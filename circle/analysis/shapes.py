@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Hashable
 
 from circle.analysis.inference import Inference, Specs, is_unranked
+from circle.analysis.ranks import inputs_of_any_rank
 from circle.analysis.symbols import Symbols
 from circle.ir import Graph, Model, Operator, Shape, Tensor, dtypes
 from circle.ir.opcodes import Opcode
@@ -60,11 +61,9 @@ class ModelShapes:
         return None not in shapes
 
     def _take_stored_inputs(self, graph: Graph) -> None:
-        # Converters that know `has_rank` set it on scalars. Older ones write a scalar as an empty shape.
-        marks_ranks = any(tensor.has_rank for tensor in graph.tensors)
+        any_rank = inputs_of_any_rank(graph)
         for tensor in graph.inputs:
-            has_any_rank = is_unranked(tensor) and (marks_ranks or tensor.stored_shape == (None, None))
-            self.specs[tensor] = Spec(None if has_any_rank else tensor.shape)
+            self.specs[tensor] = Spec(None if tensor in any_rank else tensor.shape)
 
     def _take_inputs(self, graph: Graph, shapes: list[Shape | None] | None) -> None:
         if shapes is None or len(shapes) != len(graph.inputs):

@@ -12,7 +12,7 @@ from circle.ir.opcodes import Opcode
 from circle.rewrite.build import Build
 from circle.rewrite.dead_code import dying_with, release_inputs, remove_unused
 from circle.rewrite.rules import Edit, Policy, Rule
-from circle.rewrite.scope import Declined, Scope, require
+from circle.rewrite.scope import Declined, Scope, are_scaled_alike, require
 
 
 class Outcome(NamedTuple):
@@ -109,8 +109,7 @@ class Driver:
     def _require_equivalent(self, old: Tensor, new: Tensor) -> None:
         facts = self._facts
         require(old.dtype is new.dtype, f"the result would be {new.dtype.name}")
-        if old.is_quantized or new.is_quantized:
-            require(old.quantization == new.quantization, "the result would have another scale or zero point")
+        require(are_scaled_alike(old, new), "the result would have another scale or zero point")
         require(_says_as_much(facts.shape(new), facts.shape(old)), "an operand widens the result")
         if facts.is_visible(old):
             has_own_operator = new.producer and not facts.is_visible(new)

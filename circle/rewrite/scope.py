@@ -21,6 +21,11 @@ def require(condition: object, reason: str) -> None:
         raise Declined(reason)
 
 
+def are_scaled_alike(first: Tensor, second: Tensor) -> bool:
+    """Whether equal stored numbers stand for equal real ones. A float tensor's table says nothing of that."""
+    return not (first.is_quantized or second.is_quantized) or first.quantization == second.quantization
+
+
 class Allow(Enum):
     """What an operator may have beyond a plain one, which computes floats from dense floats and nothing more.
 
@@ -92,6 +97,6 @@ class Scope:
 
     def before_reshapes(self, tensor: Tensor) -> Tensor:
         """The earliest tensor with the same elements in the same order."""
-        while (op := self.producer(tensor, *RESHAPES)) and op.operands[0].quantization == tensor.quantization:
+        while (op := self.producer(tensor, *RESHAPES)) and are_scaled_alike(op.operands[0], tensor):
             tensor = op.operands[0]
         return tensor

@@ -10,6 +10,7 @@ from __future__ import annotations
 from circle.analysis.facts import SMALL_CONSTANT_BYTES
 from circle.ir import Model, Tensor
 from circle.ir.opcodes import Opcode
+from circle.ops.shapes import at_rank
 from circle.passes.permutations.orders import Order, inverse, is_identity
 from circle.passes.permutations.regions import picks_of
 from circle.rewrite.build import Build
@@ -55,7 +56,11 @@ def _reordered_table(build: Build, table: Tensor, order: Order) -> Tensor:
         # Others may read a large one too. It takes the permutation later, if they all want the same.
         return take_columns(build, origin, order)
 
-    return build.shared_reshape(build.once(("reordered table", origin, order), make), shape)
+    reordered = build.once(("reordered table", origin, order), make)
+    own_shape = build.scope.shape(reordered)
+    # Leading ones change nothing in a broadcast, and the other mode may have needed them only for a runtime.
+    is_as_good = len(own_shape) <= len(shape) and at_rank(own_shape, len(shape)) == shape
+    return reordered if is_as_good else build.shared_reshape(reordered, shape)
 
 
 def write_rope(build: Build, operands: tuple[Tensor, Tensor, Tensor], mode: RoPEMode, wanted: RoPEMode) -> Tensor:
