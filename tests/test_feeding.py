@@ -2,6 +2,7 @@
 
 import os
 import threading
+import zipfile
 
 import numpy as np
 import pytest
@@ -98,3 +99,11 @@ def test_arrays_come_through_a_pipe(tmp_path):
     shown = cli("circle-diff", path, path, "--inputs", pipe).stdout
     writer.join()
     assert "'second', on the given inputs" in shown
+
+
+@pytest.mark.parametrize("shape", [(10**12,), (True, 2)])
+def test_a_header_that_the_data_cannot_fill_is_refused(shape, tmp_path):
+    with zipfile.ZipFile(tmp_path / "bad.npz", "w") as archive, archive.open("x.npy", "w") as member:
+        np.lib.format.write_array_header_1_0(member, {"descr": "<f4", "fortran_order": False, "shape": shape})
+    with pytest.raises(circle.CircleError, match=r"not a usable \.npz"):
+        npz.read_arrays(tmp_path / "bad.npz")

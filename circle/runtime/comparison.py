@@ -26,6 +26,8 @@ class Difference(NamedTuple):
     remark: str = ""
     # The key of the entry point whose tensor this is.
     signature: str | None = None
+    # The subgraphs under that entry point which the inputs did not reach.
+    unreached: tuple[int, ...] = ()
 
     def describe(self) -> str:
         verdict = "ok" if self.agrees else "MISMATCH"

@@ -1,37 +1,32 @@
-"""Comparing two models: what changed, whether the results did, and where they first part."""
+"""Comparing two models: what changed, and whether the results did."""
 
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from circle.ir import EntryPoint, Model, Operator, Tensor
-from circle.ir.arrays import Array
-from circle.runtime.comparison import Difference, compare, compare_all
-from circle.runtime.feeding import Inputs, feed_entries, signature_names
+from circle.runtime.comparison import Difference
+from circle.runtime.feeding import Inputs, signature_names
 from circle.runtime.pairing import Pair, Pairing, pair_entries, title_of
-from circle.runtime.probing import probed
 from circle.runtime.runners import REFERENCE, source_of
-from circle.runtime.seeding import seeded_inputs
 from circle.runtime.side_by_side import ModelPair
+from circle.runtime.trials import EntryDiff, compare_entries
+from circle.runtime.units import unit_of
 from circle.support.errors import CircleError, StrPath, about
 from circle.support.text import counted, shape_text
 
-
-class EntryDiff(NamedTuple):
-    """What running one entry point of both models showed."""
-
-    pair: Pair
-    is_seeded: bool
-    outputs: list[Difference]
-    first_difference: tuple[Difference, Operator] | None
-
-    @property
-    def agrees(self) -> bool:
-        return all(difference.agrees for difference in self.outputs)
+__all__ = [
+    "EntryDiff",
+    "ModelDiff",
+    "compare_entries",
+    "describe_unreached",
+    "describe_verified",
+    "diff",
+    "require_same_results",
+    "structural_diff",
+]
 
 
 @dataclass
@@ -97,6 +92,7 @@ def require_same_results(
         result = diff(before, after, inputs, seed=seed, runtime=runtime, threads=threads)
         result.pairing.require_complete()
     for entry in result.entries:
+        _require_same_calls(entry.pair)
         wrong = next((difference for difference in entry.outputs if not difference.agrees), None)
         if wrong is None:
             continue
@@ -110,6 +106,17 @@ def require_same_results(
     return result.outputs
 
 
+def _require_same_calls(pair: Pair) -> None:
+    """Pairing follows names, but a caller of the old model also relies on its keys and on its order."""
+    title = title_of(pair.key)
+    if pair.first.key != pair.second.key:
+        raise CircleError(f"the passes changed the key of {title}")
+    inputs = list(range(len(pair.first.graph.inputs)))
+    outputs = list(range(len(pair.first.graph.outputs)))
+    if pair.inputs_for_second(inputs) != inputs or pair.outputs_for_second(outputs) != outputs:
+        raise CircleError(f"the passes changed the order of the inputs or outputs of {title}")
+
+
 def describe_verified(differences: Sequence[Difference], runtime: str = REFERENCE) -> str:
     """One line on what `require_same_results` returned."""
     largest = max((difference.largest for difference in differences), default=0)
@@ -117,7 +124,15 @@ def describe_verified(differences: Sequence[Difference], runtime: str = REFERENC
     keys = list(dict.fromkeys(difference.signature for difference in differences))
     if any(key is not None for key in keys):
         line += f", in {' and '.join(map(title_of, keys))}"
-    return line if runtime == REFERENCE else f"{line}, on {runtime}"
+    if runtime != REFERENCE:
+        line += f", on {runtime}"
+    unreached = sorted({index for difference in differences for index in difference.unreached})
+    return f"{line}; {describe_unreached(unreached)}" if unreached else line
+
+
+def describe_unreached(subgraphs: Sequence[int]) -> str:
+    noun = "subgraph" if len(subgraphs) == 1 else "subgraphs"
+    return f"these inputs did not reach {noun} {', '.join(map(str, subgraphs))}"
 
 
 def structural_diff(first: Model, second: Model, signature: str | None = None) -> ModelDiff:
@@ -147,8 +162,13 @@ def _kinds(model: Model, entry: EntryPoint) -> Counter[str]:
 def _changes(noun: str, before: Sequence[Tensor], after: Sequence[Tensor]) -> list[str]:
     if len(before) != len(after):
         return [f"{counted(len(before), noun)} -> {len(after)}"]
-    texts = zip(map(_describe, before), map(_describe, after), strict=True)
-    return [f"{noun} {index}: {old} -> {new}" for index, (old, new) in enumerate(texts) if old != new]
+    changes = []
+    for index, (old, new) in enumerate(zip(before, after, strict=True)):
+        if _describe(old) != _describe(new):
+            changes.append(f"{noun} {index}: {_describe(old)} -> {_describe(new)}")
+        elif unit_of(old) != unit_of(new):
+            changes.append(f"{noun} {index}: {_describe(old)} is quantized differently")
+    return changes
 
 
 def _renamings(pair: Pair) -> list[str]:
@@ -165,54 +185,3 @@ def _renamings(pair: Pair) -> list[str]:
 
 def _describe(tensor: Tensor) -> str:
     return f"'{tensor.name}' {tensor.dtype.name} {shape_text(tensor.shape)}"
-
-
-def compare_entries(
-    models: ModelPair, pairs: Sequence[Pair], inputs: Inputs | None, seed: int, tolerance: float | None
-) -> Iterator[EntryDiff]:
-    for pair in pairs:
-        with pair.named_in_errors():
-            pair.require_alike()
-    with about("the first model"):
-        given = [None] * len(pairs) if inputs is None else feed_entries([pair.first for pair in pairs], inputs)
-    for pair, fitting in zip(pairs, given, strict=True):
-        with pair.named_in_errors():
-            values = _seeded(models, pair, seed) if fitting is None else fitting
-            expected = pair.outputs_for_second(models.run_first(pair, values))
-            actual = models.run_second(pair, pair.inputs_for_second(values))
-        differences = compare_all(pair.second.graph.outputs, actual, expected, tolerance)
-        outputs = [difference._replace(signature=pair.key) for difference in differences]
-        first_difference = None
-        if not all(difference.agrees for difference in outputs):
-            with suppress(CircleError):  # The mismatch stands, even if a runtime will not show its tensors.
-                first_difference = _first_difference(models, pair, values, tolerance)
-        yield EntryDiff(pair, fitting is None, outputs, first_difference)
-
-
-def _seeded(models: ModelPair, pair: Pair, seed: int) -> list[Array]:
-    """Inputs in the first model's order. The model with fewer unknown dimensions decides their shapes."""
-    if _unknown_dimensions(pair.first) <= _unknown_dimensions(pair.second):
-        with about("the first model"):
-            return seeded_inputs(models.first, seed, signature=pair.first.key)
-    with about("the second model"):
-        return pair.swapped().inputs_for_second(seeded_inputs(models.second, seed, signature=pair.second.key))
-
-
-def _unknown_dimensions(entry: EntryPoint) -> int:
-    return sum(tensor.shape.count(None) for tensor in entry.graph.inputs)
-
-
-def _first_difference(
-    models: ModelPair, pair: Pair, inputs: Sequence[Array], tolerance: float | None
-) -> tuple[Difference, Operator] | None:
-    common = pair.common_tensors()
-    first = probed(models.first, pair.first, list(common.values()))
-    second = probed(models.second, pair.second, list(common))
-    with models.replaced(first, second) as probes:
-        expected = probes.run_first(pair, inputs)
-        actual = probes.run_second(pair, pair.inputs_for_second(inputs))
-    for tensor, got, wanted in zip(common, actual, expected, strict=False):
-        difference = compare(tensor, got, wanted, tolerance)
-        if not difference.agrees and tensor.producer:
-            return difference._replace(signature=pair.key), tensor.producer
-    return None

@@ -13,7 +13,7 @@ import numpy as np
 
 from circle.analysis.effects import own_state
 from circle.analysis.structure import require_sound
-from circle.ir import Model, Operator, Tensor
+from circle.ir import EntryPoint, Model, Operator, Tensor
 from circle.ir.arrays import Array
 from circle.ir.opcodes import Opcode, parse_opcode
 from circle.ops import declaration_of
@@ -46,6 +46,7 @@ class _Program:
 
     def __init__(self, model: Model, kernels: Kernels) -> None:
         self.model = model
+        self.indices = {graph: index for index, graph in enumerate(model.graphs)}
         self.plans: dict[int, Plan] = {}
         self._resources = Resources()
         self._weights = DecodedWeights()
@@ -104,18 +105,21 @@ class Interpreter:
         require_sound(model)
         model.require_supported("cannot run a model that has")
         self._program = _Program(model, kernels or {})
-        self._enter(signature)
+        self._enter(model.entry_point(signature))
 
-    def _enter(self, signature: str | None) -> None:
-        self._entry = self._program.model.entry_point(signature)
-        index = self._program.model.graphs.index(self._entry.graph)
+    def _enter(self, entry: EntryPoint) -> None:
+        self._entry = entry
+        index = self._program.indices[entry.graph]
         self._program.prepare(index)
         self._plan = self._program.plans[index]
 
     def for_signature(self, key: str | None) -> Interpreter:
         """An interpreter for another signature, which shares this one's variables and decoded weights."""
+        return self.for_entry(self._program.model.entry_point(key))
+
+    def for_entry(self, entry: EntryPoint) -> Interpreter:
         other = copy.copy(self)
-        other._enter(key)
+        other._enter(entry)
         return other
 
     @property

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import io
+import lzma
+import math
+import struct
 import tokenize
 import zipfile
 import zlib
@@ -19,7 +22,7 @@ from circle.runtime.feeding import feed_entries, input_keys, output_keys, with_f
 from circle.runtime.plan import Observer
 from circle.support import limits
 from circle.support.errors import CircleError, StrPath, about
-from circle.support.text import printable
+from circle.support.text import printable, shape_text
 
 _LONGEST_NAME = 1000
 _PIECE_BYTES = 1 << 20
@@ -27,7 +30,10 @@ _DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
     EOFError,
+    lzma.LZMAError,
+    struct.error,
     ValueError,
+    TypeError,
     RuntimeError,
     OverflowError,
     SyntaxError,
@@ -41,14 +47,25 @@ def read_arrays(path: StrPath) -> dict[str, Array]:
         try:
             with open(path, "rb") as file, zipfile.ZipFile(_seekable(file)) as archive:
                 limits.check_allocation(sum(entry.file_size for entry in archive.infolist()), "its content")
-                for name in archive.namelist():
-                    with archive.open(name) as member:
-                        values[name.removesuffix(".npy")] = np.lib.format.read_array(member, allow_pickle=False)
+                for entry in archive.infolist():
+                    values[entry.filename.removesuffix(".npy")] = _read_array(archive, entry)
         except _DAMAGE as error:
             pickled = "allow_pickle" in str(error)
             cause = "it holds pickled objects, which are never loaded" if pickled else str(error)
             raise CircleError(f"not a usable .npz file: {cause}") from None
     return values
+
+
+def _read_array(archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> Array:
+    """NumPy allocates what a header claims before it reads, so the claim is checked first."""
+    with archive.open(entry) as member:
+        is_first_version = np.lib.format.read_magic(member) == (1, 0)
+        read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+        shape, _, dtype = read_header(member)
+        if not dtype.hasobject and math.prod(shape) * max(dtype.itemsize, 1) > entry.file_size:
+            raise ValueError(f"'{entry.filename}' is too short for its shape, {shape_text(shape)}")
+        member.seek(0)
+        return np.lib.format.read_array(member, allow_pickle=False)
 
 
 def _seekable(file: BinaryIO) -> BinaryIO:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +11,7 @@ from circle.files.importer import load
 from circle.ir import Graph, Model, Tensor
 from circle.runtime.wiring import absorb
 from circle.support.errors import CircleError, StrPath, about
-from circle.support.text import read_text
+from circle.support.text import read_json
 
 _PORT = re.compile(r"([0-9]{1,9}):0:([0-9]{1,9})")
 
@@ -27,8 +26,10 @@ def read_package(folder: StrPath) -> Package:
     path = Path(folder, "metadata", "MANIFEST")
     if not path.is_file():
         raise CircleError(f"{folder}: it is a folder, and no nnpackage: it has no metadata/MANIFEST")
+    manifest = read_json(path)
     with about(path):
-        manifest = _parse(read_text(path))
+        if not isinstance(manifest, dict):
+            raise CircleError("it should hold a JSON object")
         files = [Path(folder, name) for name in _texts(manifest, "models")]
     models = [load(file) for file in files]
     if len(models) == 1:
@@ -63,16 +64,6 @@ def _joined(manifest: dict[str, object], files: list[Path], models: list[Model])
     joined.graph.set_interface(inputs, [sources.get(tensor, tensor) for tensor in outputs])
     joined.graph.sort()
     return joined
-
-
-def _parse(text: str) -> dict[str, object]:
-    try:
-        manifest = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise CircleError(f"not valid JSON: {error}") from None
-    if not isinstance(manifest, dict):
-        raise CircleError("it should hold a JSON object")
-    return manifest
 
 
 def _texts(manifest: dict[str, object], key: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -13,6 +14,8 @@ from circle.runtime.feeding import Aliases, signature_names
 from circle.support.errors import CircleError, about
 
 T = TypeVar("T")
+_Key = str | None
+_ByKey = dict[_Key, EntryPoint]
 
 
 class Pair(NamedTuple):
@@ -38,6 +41,10 @@ class Pair(NamedTuple):
 
     def swapped(self) -> Pair:
         return Pair(self.second, self.first, self.title)
+
+    def within(self, first: Model, second: Model) -> Pair:
+        """The same entry points in copies of the two models."""
+        return Pair(first.entry_point(self.first.key), second.entry_point(self.second.key), self.title)
 
     def inputs_for_second(self, items: Sequence[T]) -> list[T]:
         """One item for each input of the first, in the order of the second's."""
@@ -88,23 +95,35 @@ def pair_entries(first: Model, second: Model, signature: str | None = None) -> P
         return Pairing([pair(one, other)], [])
     firsts = _by_key(first, "first")
     seconds = _by_key(second, "second")
-    partners = {key: key for key in firsts if key in seconds}
-    main_keys = (first.entry_point().key, second.entry_point().key)
-    if partners.keys().isdisjoint(main_keys):
-        partners[main_keys[0]] = main_keys[1]
-    pairs = [pair(entry, seconds[partners[key]]) for key, entry in firsts.items() if key in partners]
-    unpaired = [f"{title_of(key)} is only in the first model" for key in firsts if key not in partners]
-    unpaired += [f"{title_of(key)} is only in the second model" for key in seconds if key not in partners.values()]
+    partners = _partners(firsts, seconds, first.graph, second.graph)
+    pairs = [pair(firsts[one_key], seconds[other_key]) for one_key, other_key in partners]
+    paired_firsts = {key for key, _ in partners}
+    paired_seconds = {key for _, key in partners}
+    unpaired = [f"{title_of(key)} is only in the first model" for key in firsts if key not in paired_firsts]
+    unpaired += [f"{title_of(key)} is only in the second model" for key in seconds if key not in paired_seconds]
     return Pairing(pairs, unpaired)
 
 
-def _by_key(model: Model, which: str) -> dict[str | None, EntryPoint]:
-    by_key: dict[str | None, EntryPoint] = {}
+def _partners(firsts: _ByKey, seconds: _ByKey, first_main: Graph, second_main: Graph) -> list[tuple[_Key, _Key]]:
+    first_mains = [key for key, entry in firsts.items() if entry.graph is first_main]
+    second_mains = [key for key, entry in seconds.items() if entry.graph is second_main]
+    # A model without signatures, as parts are, stands for all that the other calls its main graph.
+    if list(firsts) == [None] or list(seconds) == [None]:
+        return list(itertools.product(first_mains, second_mains))
+    partners = {key: key for key in firsts if key in seconds}
+    if first_mains[0] not in partners and second_mains[0] not in partners:
+        partners[first_mains[0]] = second_mains[0]
+    return [(key, partners[key]) for key in firsts if key in partners]
+
+
+def _by_key(model: Model, which: str) -> _ByKey:
+    by_key: _ByKey = {}
     for entry in model.entry_points():
-        if model.entry_point(entry.key).graph is not entry.graph:
+        known = by_key.setdefault(entry.key, entry)
+        graph_for_key = model.graph if entry.key is None else known.graph
+        if graph_for_key is not entry.graph:
             cause = "has no key" if entry.key is None else f"has the key of another, '{entry.key}'"
             raise CircleError(f"the {which} model: a signature cannot be run, since it {cause}")
-        by_key.setdefault(entry.key, entry)
     return by_key
 
 

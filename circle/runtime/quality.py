@@ -18,7 +18,8 @@ from circle.runtime.pairing import Pair, pair_entries
 from circle.runtime.probing import probed
 from circle.runtime.runners import REFERENCE, ModelSource, source_of
 from circle.runtime.samples import Sample, Source, read_samples, sort_by_entry
-from circle.runtime.side_by_side import ModelPair
+from circle.runtime.side_by_side import ModelPair, inputs_for_second
+from circle.runtime.units import converted, is_real
 from circle.support.errors import CircleError, StrPath, about
 from circle.support.text import shape_text
 
@@ -100,8 +101,9 @@ def _outputs(models: ModelPair, pair: Pair, samples: Iterator[Sample], logits: b
     for sample in samples:
         inputs = sample.inputs_for(pair.first)
         with about(sample.name):
+            models.reset()
             expected = pair.outputs_for_second(models.run_first(pair, inputs))
-            actual = models.run_second(pair, _inputs_for_second(pair, inputs))
+            actual = models.run_second(pair, inputs_for_second(pair, inputs))
             for index, tensor in enumerate(tensors):
                 got = _real(actual[index], tensor)
                 wanted = _real(expected[index], counterparts[index])
@@ -109,7 +111,7 @@ def _outputs(models: ModelPair, pair: Pair, samples: Iterator[Sample], logits: b
                     shapes = f"{shape_text(wanted.shape)} in the first model and {shape_text(got.shape)} in the second"
                     raise CircleError(f"output '{tensor.name}' is {shapes}")
                 errors[index].add(got, wanted)
-                if logits and _is_real(tensor):
+                if logits and is_real(tensor):
                     divergences[index].add(got, wanted)
     return [
         OutputQuality(tensor.name, error.sqnr_db, error.largest, divergence.kl, divergence.top1)
@@ -128,13 +130,15 @@ def _layers(models: ModelPair, pair: Pair, samples: Iterator[Sample]) -> list[La
     cut = {tensor: shape for tensor, shape in shapes.items() if tensor.consumers}
     second = probed(models.second, pair.second, list(shapes), cut)
     errors = {tensor: Errors() for tensor in shapes}
+    probe_pair = pair.within(first, second)
     with models.replaced(first, second) as probes:
         for sample in samples:
             inputs = sample.inputs_for(pair.first)
             with about(sample.name):
-                expected = dict(zip(shapes, probes.run_first(pair, inputs), strict=False))
-                given = [_converted(expected[tensor], common[tensor], tensor) for tensor in cut]
-                actual = probes.run_second(pair, _inputs_for_second(pair, inputs) + given)
+                probes.reset()
+                expected = dict(zip(shapes, probes.run_first(probe_pair, inputs), strict=False))
+                given = [converted(expected[tensor], common[tensor], tensor) for tensor in cut]
+                actual = probes.run_second(probe_pair, inputs_for_second(pair, inputs) + given)
             for tensor, value in zip(shapes, actual, strict=False):
                 errors[tensor].add(_real(value, tensor), _real(expected[tensor], common[tensor]))
     ranking = [
@@ -156,13 +160,9 @@ def _comparable(models: ModelPair, common: dict[Tensor, Tensor]) -> dict[Tensor,
             continue
         # What a gather takes from packed weights is no value that a runtime can show.
         is_packed = tensor.dtype in dtypes.GGML_BLOCKS or tensor.dtype in dtypes.NIBBLES
-        if _is_real(tensor) and _is_real(counterpart) and not is_packed:
+        if is_real(tensor) and is_real(counterpart) and not is_packed:
             comparable[tensor] = shape
     return comparable
-
-
-def _is_real(tensor: Tensor) -> bool:
-    return tensor.dtype in dtypes.FLOATS or tensor.is_quantized
 
 
 def _real(stored: Array, tensor: Tensor) -> Array:
@@ -170,17 +170,3 @@ def _real(stored: Array, tensor: Tensor) -> Array:
     if real.dtype.kind not in "fiub":
         raise CircleError(f"'{tensor.name}' is {tensor.dtype.name}, whose error cannot be measured")
     return real.astype(np.float64)
-
-
-def _converted(stored: Array, source: Tensor, target: Tensor) -> Array:
-    """The stored values of `target` for those of `source`."""
-    is_alike = source.dtype is target.dtype and source.quantization == target.quantization
-    if is_alike or not (_is_real(source) and _is_real(target)):
-        return stored
-    return quantization.from_real(np.asarray(quantization.to_real(stored, source)), target)
-
-
-def _inputs_for_second(pair: Pair, inputs: Sequence[Array]) -> list[Array]:
-    values = pair.inputs_for_second(inputs)
-    sources = pair.inputs_for_second(pair.first.graph.inputs)
-    return [_converted(*row) for row in zip(values, sources, pair.second.graph.inputs, strict=True)]

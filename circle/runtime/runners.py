@@ -86,7 +86,10 @@ class Runner:
 
     def for_signature(self, key: str | None) -> Runner:
         """Another entry point of the same loaded model. Resetting or closing either does so for both."""
-        return Runner(self._session, self.model, self.model.entry_point(key))
+        return self.for_entry(self.model.entry_point(key))
+
+    def for_entry(self, entry: EntryPoint) -> Runner:
+        return Runner(self._session, self.model, entry)
 
     def reset(self) -> None:
         """Set the variables, which last from one run to the next, back to their start."""
@@ -176,7 +179,7 @@ class _ReferenceSession:
         if sibling is None:
             self._interpreters[entry.graph] = Interpreter(self._model, signature=entry.key)
         else:
-            self._interpreters[entry.graph] = sibling.for_signature(entry.key)
+            self._interpreters[entry.graph] = sibling.for_entry(entry)
 
     def run(self, entry: EntryPoint, inputs: Sequence[Array], into: Mapping[int, Array]) -> list[Array]:
         self.prepare(entry)

@@ -40,8 +40,11 @@ _NEUTRAL = {
 
 def seeded_inputs(model: Model, seed: int = 0, *, signature: str | None = None) -> list[Array]:
     """Random inputs for the main graph, or the `signature` with this key. The same seed gives the same arrays."""
+    return seeded_for(model, model.entry_point(signature).graph, seed)
+
+
+def seeded_for(model: Model, graph: Graph, seed: int) -> list[Array]:
     random = np.random.default_rng(seed)
-    graph = model.entry_point(signature).graph
     pairs = [*zip(graph.inputs, _input_shapes(model, graph), strict=True)]
     needed = 0
     for tensor, shape in pairs:

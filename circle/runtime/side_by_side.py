@@ -4,60 +4,82 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from circle.ir import EntryPoint, Model
+from circle.analysis.effects import own_state
+from circle.ir import EntryPoint, Graph, Model
 from circle.ir.arrays import Array
+from circle.ir.opcodes import Opcode
+from circle.runtime.interpreter import Interpreter
 from circle.runtime.pairing import Pair
+from circle.runtime.plan import Step
 from circle.runtime.runners import REFERENCE, ModelSource, Runner, open_runner, require_runtime
+from circle.runtime.units import converted
 from circle.support.errors import about
 
 
-class _Side:
-    """One of the two. It is loaded when it is first run."""
-
-    def __init__(self, source: ModelSource, runtime: str, threads: int | None) -> None:
-        self.source = source
-        self.runtime = runtime
-        self.threads = threads
-        self._runner: Runner | None = None
-
-    def run(self, entry: EntryPoint, inputs: Sequence[Array]) -> list[Array]:
-        if self._runner is None:
-            self._runner = open_runner(self.source, self.runtime, signature=entry.key, threads=self.threads)
-        else:
-            self._runner = self._runner.for_signature(entry.key)
-            self._runner.reset()
-        return self._runner.run(inputs)
-
-    def close(self) -> None:
-        if self._runner is not None:
-            self._runner.close()
-
-
 class ModelPair:
-    """Every run starts from the model's first state, so no result depends on what ran before it."""
+    """Each model is loaded when it is first run. Their variables last from one run to the next, until `reset`."""
 
     def __init__(self, first: Model, second: ModelSource, runtime: str = REFERENCE, threads: int | None = None) -> None:
         require_runtime(runtime)
         self.first = first
         self.second = second.model
-        self._first = _Side(ModelSource(first), REFERENCE, None)
-        self._second = _Side(second, runtime, threads)
+        self.has_state = any(own_state(op) for model in (first, second.model) for op in model.all_operators())
+        self._source = second
+        self._runtime = runtime
+        self._threads = threads
+        self._interpreter: Interpreter | None = None
+        self._runner: Runner | None = None
+        self._reached: set[Graph] = set()
+        self._has_branches = any(op.opcode in (Opcode.IF, Opcode.WHILE) for op in first.all_operators())
 
     def run_first(self, pair: Pair, inputs: Sequence[Array]) -> list[Array]:
         with about("the first model"):
-            return self._first.run(pair.first, inputs)
+            if self._interpreter is None:
+                self._interpreter = Interpreter(self.first, signature=pair.first.key)
+            on_step = self._note_graph if self._has_branches else None
+            return self._interpreter.for_entry(pair.first).run(inputs, on_step=on_step)
+
+    def _note_graph(self, step: Step) -> None:
+        self._reached.add(step.graph)
 
     def run_second(self, pair: Pair, inputs: Sequence[Array]) -> list[Array]:
         with about("the second model"):
-            return self._second.run(pair.second, inputs)
+            return self._runner_for(pair.second).run(inputs)
+
+    def _runner_for(self, entry: EntryPoint) -> Runner:
+        if self._runner is None:
+            self._runner = open_runner(self._source, self._runtime, signature=entry.key, threads=self._threads)
+        self._runner = self._runner.for_entry(entry)
+        return self._runner
+
+    def reset(self) -> None:
+        if self.has_state and self._interpreter is not None:
+            self._interpreter.reset()
+        if self.has_state and self._runner is not None:
+            self._runner.reset()
+
+    def unreached(self, entry: EntryPoint) -> list[int]:
+        """The branches and loop bodies under an entry point of the first model that no run has entered so far."""
+        if not self._has_branches:
+            return []
+        graphs = self.first.graphs
+        called = self.first.called_by(entry.graph.operators)
+        return [index for index in called if graphs[index].operators and graphs[index] not in self._reached]
 
     def replaced(self, first: Model, second: Model) -> ModelPair:
         """Other models with the same signatures, on the same runtimes."""
-        return ModelPair(first, ModelSource(second), self._second.runtime, self._second.threads)
+        return ModelPair(first, ModelSource(second), self._runtime, self._threads)
 
     def __enter__(self) -> ModelPair:
         return self
 
     def __exit__(self, *_exception: object) -> None:
-        self._first.close()
-        self._second.close()
+        if self._runner is not None:
+            self._runner.close()
+
+
+def inputs_for_second(pair: Pair, inputs: Sequence[Array]) -> list[Array]:
+    """The first's inputs as the second takes them: in its order, and as the same real numbers."""
+    values = pair.inputs_for_second(inputs)
+    sources = pair.inputs_for_second(pair.first.graph.inputs)
+    return [converted(*row) for row in zip(values, sources, pair.second.graph.inputs, strict=True)]

@@ -1,0 +1,145 @@
+"""Running the entry points of two models on the same inputs, and finding where their results part."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from circle.ir import EntryPoint, Operator, Tensor
+from circle.ir.arrays import Array
+from circle.runtime.comparison import Difference, compare
+from circle.runtime.feeding import Inputs, feed_entries
+from circle.runtime.pairing import Pair
+from circle.runtime.probing import probed
+from circle.runtime.seeding import seeded_for
+from circle.runtime.side_by_side import ModelPair, inputs_for_second
+from circle.runtime.units import in_units_of
+from circle.support.errors import CircleError, about
+
+# Finding where two results part takes a copy of both models, so it is done for this many entry points.
+_TRACED_MISMATCHES = 8
+
+
+class EntryDiff(NamedTuple):
+    """What running one entry point of both models showed."""
+
+    pair: Pair
+    is_seeded: bool
+    outputs: list[Difference]
+    first_difference: tuple[Difference, Operator] | None
+
+    @property
+    def agrees(self) -> bool:
+        return all(difference.agrees for difference in self.outputs)
+
+
+def compare_entries(
+    models: ModelPair, pairs: Sequence[Pair], inputs: Inputs | None, seed: int, tolerance: float | None
+) -> Iterator[EntryDiff]:
+    for pair in pairs:
+        with pair.named_in_errors():
+            pair.require_alike()
+    with about("the first model"):
+        given = [None] * len(pairs) if inputs is None else feed_entries([pair.first for pair in pairs], inputs)
+    calls = [_Call(models, pair, fitting, seed, tolerance) for pair, fitting in zip(pairs, given, strict=True)]
+    later = _later_differences(calls) if models.has_state else {}
+    traces_left = _TRACED_MISMATCHES
+    for call in calls:
+        models.reset()
+        values = call.inputs()
+        differences = call.differences(values, call.expected(values))
+        first_difference = None
+        if traces_left and not all(difference.agrees for difference in differences):
+            traces_left -= 1
+            with suppress(CircleError):  # The mismatch stands, even if a runtime will not show its tensors.
+                first_difference = _first_difference(models, call.pair, values, tolerance)
+        for others in later.get(call, ()):
+            differences = list(map(_worse, differences, others))
+        unreached = tuple(models.unreached(call.pair.first))
+        outputs = [difference._replace(signature=call.pair.key, unreached=unreached) for difference in differences]
+        yield EntryDiff(call.pair, call.given is None, outputs, first_difference)
+
+
+@dataclass(eq=False)
+class _Call:
+    """One entry point of both models, and what it is fed."""
+
+    models: ModelPair
+    pair: Pair
+    given: list[Array] | None
+    seed: int
+    tolerance: float | None
+
+    def inputs(self) -> list[Array]:
+        with self.pair.named_in_errors():
+            return _seeded(self.models, self.pair, self.seed) if self.given is None else self.given
+
+    def expected(self, inputs: Sequence[Array]) -> list[Array]:
+        with self.pair.named_in_errors():
+            return self.pair.outputs_for_second(self.models.run_first(self.pair, inputs))
+
+    def differences(self, inputs: Sequence[Array], expected: Sequence[Array]) -> list[Difference]:
+        pair = self.pair
+        with pair.named_in_errors():
+            actual = self.models.run_second(pair, inputs_for_second(pair, inputs))
+            sources = pair.outputs_for_second(pair.first.graph.outputs)
+            rows = zip(pair.second.graph.outputs, sources, actual, expected, strict=True)
+            return [_compare(*row, self.tolerance) for row in rows]
+
+
+def _later_differences(calls: Sequence[_Call]) -> dict[_Call, list[list[Difference]]]:
+    """What a call writes into a variable shows only in the calls after it, so all are made twice with no reset."""
+    found: dict[_Call, list[list[Difference]]] = {}
+    for call in [*calls, *calls]:
+        inputs = call.inputs()
+        try:
+            expected = call.expected(inputs)
+        except CircleError:
+            break  # The first model itself takes no further step on these inputs.
+        found.setdefault(call, []).append(call.differences(inputs, expected))
+    return found
+
+
+def _worse(fresh: Difference, later: Difference) -> Difference:
+    if fresh.agrees and not later.agrees:
+        return later._replace(remark="in a later step, on the variables that earlier ones left")
+    return fresh._replace(largest=max(fresh.largest, later.largest))
+
+
+def _compare(tensor: Tensor, source: Tensor, actual: Array, expected: Array, tolerance: float | None) -> Difference:
+    """`expected` is a value of `source`, the first model's counterpart of `tensor`."""
+    if actual.shape == expected.shape:
+        expected = in_units_of(expected, source, tensor)
+    return compare(tensor, actual, expected, tolerance)
+
+
+def _seeded(models: ModelPair, pair: Pair, seed: int) -> list[Array]:
+    """The first model's inputs. The model with fewer unknown dimensions decides their shapes."""
+    if _unknown_dimensions(pair.first) <= _unknown_dimensions(pair.second):
+        with about("the first model"):
+            return seeded_for(models.first, pair.first.graph, seed)
+    with about("the second model"):
+        return inputs_for_second(pair.swapped(), seeded_for(models.second, pair.second.graph, seed))
+
+
+def _unknown_dimensions(entry: EntryPoint) -> int:
+    return sum(tensor.shape.count(None) for tensor in entry.graph.inputs)
+
+
+def _first_difference(
+    models: ModelPair, pair: Pair, inputs: Sequence[Array], tolerance: float | None
+) -> tuple[Difference, Operator] | None:
+    common = pair.common_tensors()
+    first = probed(models.first, pair.first, list(common.values()))
+    second = probed(models.second, pair.second, list(common))
+    probe_pair = pair.within(first, second)
+    with models.replaced(first, second) as probes:
+        expected = probes.run_first(probe_pair, inputs)
+        actual = probes.run_second(probe_pair, inputs_for_second(pair, inputs))
+    for tensor, got, wanted in zip(common, actual, expected, strict=False):
+        difference = _compare(tensor, common[tensor], got, wanted, tolerance)
+        if not difference.agrees and tensor.producer:
+            return difference._replace(signature=pair.key), tensor.producer
+    return None
