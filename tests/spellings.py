@@ -15,10 +15,14 @@ class Spelling:
     """One rotation of a new input. `inputs` and `expected` are values for it."""
 
     def __init__(self, build, seed, prefix=""):
-        self.build, self.random, self.prefix = build, random.Random(seed), prefix
-        self.numbers, self.inputs = np.random.default_rng(seed), []
+        self.build = build
+        self.random = random.Random(seed)
+        self.prefix = prefix
+        self.numbers = np.random.default_rng(seed)
+        self.inputs = []
         pick = self.random.choice
-        self.mode, self.half = pick(["GPT_NEOX", "GPT_J"]), pick([2, 3, 4, 8])
+        self.mode = pick(["GPT_NEOX", "GPT_J"])
+        self.half = pick([2, 3, 4, 8])
         self.width = 2 * self.half
         self.sizes = [pick([1, 2, 3, 5]) for _ in range(pick([0, 1, 2, 3, 3, 3, 4]))]
         unknown = self.random.sample(range(len(self.sizes)), min(pick([0, 0, 1, 2]), len(self.sizes)))
@@ -69,7 +73,8 @@ class Spelling:
         return self.op("RESHAPE", tensor, self.build.op("CONCATENATION", leading, list(tail)))
 
     def span(self, tensor, start, stop, step=1):
-        size, rank = tensor.shape[-1], len(tensor.shape) - 1
+        size = tensor.shape[-1]
+        rank = len(tensor.shape) - 1
         style = self.random.choice(["masks", "huge", "negative", "ellipsis", "gather"] + ["slice"] * (step == 1))
         if style == "gather":
             return self.op("GATHER", tensor, list(range(start, stop, step)), axis=self.axis(tensor))
@@ -79,7 +84,8 @@ class Spelling:
         if style == "ellipsis":
             return self.op("STRIDED_SLICE", tensor, [0, start], [0, stop], [1, step], ellipsis_mask=1)
         if style == "negative":
-            start, stop = start - size, stop - size or HUGE
+            start = start - size
+            stop = stop - size or HUGE
         mask, ends = ((1 << rank) - 1, [0] * rank) if style == "masks" else (0, [HUGE] * rank)
         bounds = [0] * rank + [start], [*ends, stop], [1] * rank + [step]
         return self.op("STRIDED_SLICE", tensor, *bounds, begin_mask=mask, end_mask=mask)
@@ -90,7 +96,8 @@ class Spelling:
         return (self.reshape(tensor, 2, self.half), 2) if is_halves else (self.reshape(tensor, self.half, 2), 1)
 
     def take_apart(self, x):
-        half, is_halves = self.half, self.mode == "GPT_NEOX"
+        half = self.half
+        is_halves = self.mode == "GPT_NEOX"
         style = self.random.choice(["spans", "unpack", "pick", "view"] + ["split", "split_v"] * is_halves)
         if style == "spans":
             tensor, at = (self.source, self.offset) if x is self.x and self.random.random() < 0.5 else (x, 0)
@@ -160,7 +167,8 @@ class Spelling:
         sin, sin_value = self.table("sin", self.width, signs * flip if style == "table" else 1)
         cos, cos_value = self.table("cos", self.width)
         self.tables = sin_value, cos_value
-        straight, crossed = self.commuted("MUL", self.x, cos), self.commuted("MUL", turned, sin)
+        straight = self.commuted("MUL", self.x, cos)
+        crossed = self.commuted("MUL", turned, sin)
         if style == "product":
             crossed = self.commuted("MUL", crossed, (signs * flip).astype(np.float32))
         if flip > 0:
@@ -172,7 +180,8 @@ class Spelling:
         )
 
     def half_form(self):
-        (sin, sin_value), (cos, cos_value) = self.table("sin", self.half), self.table("cos", self.half)
+        (sin, sin_value) = self.table("sin", self.half)
+        (cos, cos_value) = self.table("cos", self.half)
         widen = (lambda t: np.concatenate([t, t], -1)) if self.mode == "GPT_NEOX" else lambda t: np.repeat(t, 2, -1)
         self.tables = widen(sin_value), widen(cos_value)
         a, b = self.take_apart(self.x)
@@ -191,7 +200,8 @@ def corrupt(graph, operators, seed):
     """Change one thing about one of the operators. The result may be anything, or nothing that runs."""
     rng = random.Random(seed)
     op = rng.choice(operators)
-    inputs, position = list(op.inputs), rng.randrange(len(op.inputs))
+    inputs = list(op.inputs)
+    position = rng.randrange(len(op.inputs))
     constants = [index for index, tensor in enumerate(inputs) if tensor.is_constant]
     fields = (
         [field.name for field in op.options.FIELDS if field.code in "ib" and field.kind.name == "SCALAR"]
@@ -212,7 +222,8 @@ def corrupt(graph, operators, seed):
         case "opcode":
             swaps = {"ADD": "SUB", "SUB": "ADD", "MUL": "DIV", "NEG": "ABS", "DIV": "ADD"}
             if op.kind in swaps:
-                op.opcode, op.options = circle.Opcode[swaps[op.kind]], None
+                op.opcode = circle.Opcode[swaps[op.kind]]
+                op.options = None
         case "constant":
             position = rng.choice(constants)
             values = inputs[position].numpy().copy()

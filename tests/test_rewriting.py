@@ -31,7 +31,8 @@ def addition(kind):
     if kind == "quantized":
         x.quantization = y.quantization = schema.QuantizationParameters(scale=[0.5], zero_point=[0])
     if kind == "unranked":
-        x.shape, x.stored_shape = (), (None, None)
+        x.shape = ()
+        x.stored_shape = (None, None)
     return build.model([y])
 
 

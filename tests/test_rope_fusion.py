@@ -38,7 +38,9 @@ def manifest_entry(path):
 
 @each_shared(*CORPUS)
 def test_each_model_gives_its_count_and_its_values(path, tmp_path):
-    entry, (inputs, expected), model = manifest_entry(path), stored_values(path), circle.load(path)
+    entry = manifest_entry(path)
+    (inputs, expected) = stored_values(path)
+    model = circle.load(path)
     wanted = [entry["rope_mode"]] * (entry["rope_count"] or 0)
     if path.stem == "pairs_in_halves_out":  # Neither mode by itself, and GPT_NEOX after a permutation.
         wanted = ["GPT_NEOX"]
@@ -115,7 +117,8 @@ def test_verify_catches_a_pass_that_is_right_only_at_position_zero(seed, tmp_pat
     line = refusal("circle2circle", "--fuse-rope", "--verify", "--seed", seed, LLAMA, tmp_path / "out.circle")
     assert "MISMATCH" in line and "they first part at" in line
     assert not [*tmp_path.iterdir()]
-    model, (inputs, _) = circle.load(LLAMA), stored_values(LLAMA)
+    model = circle.load(LLAMA)
+    (inputs, _) = stored_values(LLAMA)
     with pytest.raises(circle.CircleError, match="changed the results"):
         circle.optimize(model, "fuse-rope", verify=True, inputs=inputs)
     assert "SIN" in kinds(model)
@@ -184,7 +187,9 @@ def test_other_types(dtype):
 
 def test_swapped_unknown_dimensions_are_not_taken_for_equal():
     build = circle.GraphBuilder()
-    x, sin, cos = build.input("x", (None, None, 4)), build.input("sin", (4,)), build.input("cos", (4,))
+    x = build.input("x", (None, None, 4))
+    sin = build.input("sin", (4,))
+    cos = build.input("cos", (4,))
     turned = build.op("MUL", build.op("GATHER", x, [2, 3, 0, 1], axis=-1), [-1, -1, 1, 1])
     crosswise = build.op("RESHAPE", turned, build.op("GATHER", build.op("SHAPE", x, out_type="INT32"), [1, 0, 2]))
     model = build.model([build.op("ADD", build.op("MUL", x, cos), build.op("MUL", crosswise, sin))])
@@ -224,7 +229,8 @@ def test_rotations_in_subgraphs_fuse():
 def test_a_rope_that_onert_miscomputes_does_not_leave_as_it_came(table):
     model = rope_model("GPT_NEOX", (2, 2, 3, 8), table, table)
     inputs = circle.seeded_inputs(model)
-    expected, for_onert = run(model, inputs), copy_model(model)
+    expected = run(model, inputs)
+    for_onert = copy_model(model)
     assert on_onert(model, inputs, expected) == "WRONG"
     circle.optimize(model, "fuse-rope", verify=True)
     circle.optimize(for_onert, "fuse-rope", target="onert")

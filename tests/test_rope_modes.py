@@ -15,6 +15,7 @@ from support import (
     assert_close,
     cli,
     each_shared,
+    errors,
     interface,
     kinds,
     modes,
@@ -93,7 +94,9 @@ def test_deepseek_fuses_every_rotation(mode):
 @pytest.mark.parametrize("reads_pairs", [True, False])
 def test_a_rotation_that_reads_one_mode_and_writes_the_other(reads_pairs):
     build = circle.GraphBuilder()
-    x, sin, cos = build.input("x", (3, 8)), build.input("sin", (3, 4)), build.input("cos", (3, 4))
+    x = build.input("x", (3, 8))
+    sin = build.input("sin", (3, 4))
+    cos = build.input("cos", (3, 4))
     columns = ([0, 2, 4, 6], [1, 3, 5, 7]) if reads_pairs else ([0, 1, 2, 3], [4, 5, 6, 7])
     a, b = (build.op("GATHER", x, each, axis=1) for each in columns)
     first = build.op("SUB", build.op("MUL", a, cos), build.op("MUL", b, sin))
@@ -131,7 +134,8 @@ class Attention:
 
     def __init__(self, seed, heads, kv_heads):
         pick = random.Random(seed).choice
-        self.heads, self.kv_heads = heads, kv_heads
+        self.heads = heads
+        self.kv_heads = kv_heads
         self.mode = pick(MODES)
         self.rotated = pick([4, 8])
         self.is_fused, self.has_norm, self.has_cache = (pick([False, True]) for _ in range(3))
@@ -142,14 +146,16 @@ class Attention:
         self.build = circle.GraphBuilder()
 
     def model(self):
-        build, split = self.build, self.heads * self.SIZE
+        build = self.build
+        split = self.heads * self.SIZE
         x = build.input("x", (self.LENGTH, self.WIDTH))
         if self.is_fused:
             both = build.op("FULLY_CONNECTED", x, self.weights, self.bias)
             q, k = build.multi_op("SPLIT_V", both, [split, -1], 1, num_splits=2)
         else:
             q, k = (build.op("FULLY_CONNECTED", x, self.weights[r], self.bias[r]) for r in np.s_[:split, split:])
-        q, k = self.rotate(q), self.rotate(k)
+        q = self.rotate(q)
+        k = self.rotate(k)
         group = self.heads // self.kv_heads
         copies = build.op("TILE", build.op("EXPAND_DIMS", k, 1), [1, group, 1, 1])
         keys = build.op("TRANSPOSE", build.op("RESHAPE", copies, [self.heads, self.LENGTH, self.SIZE]), [0, 2, 1])
@@ -171,7 +177,7 @@ class Attention:
         if self.has_norm:
             heads = formulas.rms_norm(heads, self.gamma, 1e-5)
         heads[..., : self.rotated] = formulas.rope(heads[..., : self.rotated], *self.tables, self.mode)
-        q, k = heads[: self.heads], heads[self.heads :]
+        q, k = np.split(heads, [self.heads])
         scores = 0.3 * np.einsum("htd,hsd->hts", q, k.repeat(self.heads // self.kv_heads, axis=0))
         return [scores, k] if self.has_cache else [scores]
 
@@ -329,7 +335,9 @@ def test_the_scales_of_blocks_are_stored_once():
 @pytest.mark.parametrize("measured", range(5))
 def test_the_shape_of_a_piece_does_not_keep_it_alive(measured, table):
     build = circle.GraphBuilder()
-    x, sin, cos = build.input("x", (2, None, 8)), build.input("sin", table), build.input("cos", table)
+    x = build.input("x", (2, None, 8))
+    sin = build.input("sin", table)
+    cos = build.input("cos", table)
     a, b = build.multi_op("SPLIT", 2, x, num_splits=2)
     turned = build.op("CONCATENATION", build.op("NEG", b), a, axis=2)
     products = [build.op("MUL", x, cos), build.op("MUL", turned, sin)]
@@ -342,6 +350,20 @@ def test_the_shape_of_a_piece_does_not_keep_it_alive(measured, table):
     assert "ROPE" in kinds(model) and {"SPLIT", "NEG", "MUL"}.isdisjoint(kinds(model))
     for inputs, values in zip(cases, expected, strict=True):
         assert_close(run(model, inputs), values)
+
+
+def test_the_indices_of_one_permutation_may_come_from_another():
+    build = circle.GraphBuilder()
+    projected = build.op("FULLY_CONNECTED", build.input("x", (2, 4)), normal(4, 4), None)
+    first = build.op("GATHER", projected, [2, 0, 3, 1], axis=1)
+    indices = build.op("GATHER", build.constant([3, 1, 0, 2]), [1, 2, 3, 0])
+    model = build.model([build.op("SUB", first, build.op("GATHER", projected, indices, axis=1))])
+    inputs = circle.seeded_inputs(model)
+    expected = on_litert(model, inputs)
+    circle.optimize(model, "move-permutations")
+    assert not errors(model)
+    assert all(reader in model.graph for tensor in model.graph.tensors for reader in tensor.consumers)
+    assert_close(on_litert(model, inputs), expected)
 
 
 def test_a_rope_that_cannot_be_converted_gets_a_warning():

@@ -49,9 +49,11 @@ def test_every_corruption_keeps_its_values(batch, record_property):
     runnable = 0
     for seed in range(batch, EXAMPLES, BATCHES):
         build = circle.GraphBuilder()
-        twin, count = Spelling(build, seed, "twin_"), len(build.graph.operators)
+        twin = Spelling(build, seed, "twin_")
+        count = len(build.graph.operators)
         spelling = Spelling(build, seed)
-        model, inputs = build.model([twin.output, spelling.output]), twin.inputs + spelling.inputs
+        model = build.model([twin.output, spelling.output])
+        inputs = twin.inputs + spelling.inputs
         for attempt in range(20):
             corrupted = copy_model(model)
             corrupt(corrupted.graph, corrupted.graph.operators[count:], seed * 20 + attempt)

@@ -73,9 +73,8 @@ class Symbols:
         for axis, size in enumerate(sizes[:count]):
             if shape[axis] is not None or size == -1:
                 continue
-            if not isinstance(size, SizeOf) or not self.are_equal(
-                size, SizeOf(source, axis), or_broadcast=or_broadcast
-            ):
+            own = SizeOf(source, axis)
+            if not isinstance(size, SizeOf) or not self.are_equal(size, own, or_broadcast=or_broadcast):
                 return False
         return True
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from circle.analysis.facts import Facts
@@ -13,6 +13,9 @@ from circle.rewrite.build import Build
 from circle.rewrite.dead_code import dying_with, release_inputs, remove_unused
 from circle.rewrite.rules import Edit, Policy, Rule
 from circle.rewrite.scope import Declined, Scope, are_scaled_alike, require
+
+# Judging a reader takes as long as it has operands. With more than this, each kind of change is judged once.
+_MANY_OPERANDS = 32
 
 
 class Outcome(NamedTuple):
@@ -26,6 +29,13 @@ class Outcome(NamedTuple):
     left_for_target: bool = False
 
 
+class _Change(NamedTuple):
+    """An operator is to read another kind of operand, such as a constant."""
+
+    reader: Operator
+    kind: Hashable
+
+
 class _Vetoed(Declined):
     pass
 
@@ -37,12 +47,14 @@ class Driver:
         self._policy = policy
         self._build = Build(Scope(facts, frozenset()), graph, policy.spellings)
         self._present: set[Opcode] = {op.opcode for op in graph.operators}
+        self._accepted_changes: set[_Change] = set()
 
     def sweep(self, rules: Sequence[Rule]) -> list[Outcome]:
         """Try the rules on each operator once, in running order, and on each new one."""
         scoped = [(rule, Scope(self._facts, rule.allowed)) for rule in rules if self._could_apply(rule)]
         if not scoped:
             return []
+        self._accepted_changes.clear()
         everywhere = any(not rule.opcodes for rule, _ in scoped)
         opcodes = {opcode for rule, _ in scoped for opcode in rule.opcodes}
         pending = [op for op in reversed(self._graph.operators) if everywhere or op.opcode in opcodes]
@@ -52,7 +64,9 @@ class Driver:
             if op not in self._graph or not self._facts.is_understood(op):
                 continue
             for rule, scope in scoped:
-                outcome = self._try(rule, scope, op) if not rule.opcodes or op.opcode in rule.opcodes else None
+                if rule.opcodes and op.opcode not in rule.opcodes:
+                    continue
+                outcome = self._try(rule, scope, op)
                 if outcome is None:
                     continue
                 outcomes.append(outcome)
@@ -100,9 +114,12 @@ class Driver:
             abandoned = set(self._build.added).difference(added)
             if len(added) >= len(dying_with(self._facts, replaced, replacements.values(), abandoned)):
                 return False
-        edit = Edit(rule, op, added, self._changed_readers(replacements))
+        changes = self._changes_to_readers(replacements)
+        readers = dict.fromkeys(change.reader for change in changes)
+        edit = Edit(rule, op, added, [(reader, _reading(reader, replacements)) for reader in readers])
         if objection := self._policy.objection(self._facts, edit):
             raise _Vetoed(objection)
+        self._accepted_changes.update(change for change in changes if len(change.reader.inputs) > _MANY_OPERANDS)
         self._replace(replaced, replacements)
         return True
 
@@ -125,15 +142,15 @@ class Driver:
                 wanted.update(op.operands)
         return needed[::-1]
 
-    def _changed_readers(self, replacements: Mapping[Tensor, Tensor]) -> list[tuple[Operator, Operator]]:
-        """A reader cannot tell one computed tensor from another of the same shape, so those are left out."""
-        shape = self._facts.shape
-        changed = {old: new for old, new in replacements.items() if not new.producer or shape(new) != shape(old)}
-        readers = dict.fromkeys(reader for old in changed for reader in old.consumers)
-        return [
-            (reader, reader.copy(inputs=tuple([tensor and changed.get(tensor, tensor) for tensor in reader.inputs])))
-            for reader in readers
-        ]
+    def _changes_to_readers(self, replacements: Mapping[Tensor, Tensor]) -> list[_Change]:
+        changes = []
+        for old, new in replacements.items():
+            has_same_shape = self._facts.shape(new) == self._facts.shape(old)
+            if new.producer and has_same_shape:
+                continue  # No reader can tell the two apart.
+            kind = (new.is_constant, new.is_input, new.dtype, has_same_shape)
+            changes += [_Change(reader, kind) for reader in old.consumers]
+        return [change for change in changes if change not in self._accepted_changes]
 
     def _replace(self, replaced: Sequence[Operator], replacements: Mapping[Tensor, Tensor]) -> None:
         facts = self._facts
@@ -158,6 +175,10 @@ class Driver:
         self._graph.replace_uses(tensor, successor)
         self._graph.remove_tensor(tensor)
         self._facts.forget(tensor)
+
+
+def _reading(reader: Operator, replacements: Mapping[Tensor, Tensor]) -> Operator:
+    return reader.copy(inputs=tuple([tensor and replacements.get(tensor, tensor) for tensor in reader.inputs]))
 
 
 def _by_output(op: Operator, result: Tensor | Sequence[Tensor] | Mapping[Tensor, Tensor]) -> Mapping[Tensor, Tensor]:

@@ -11,15 +11,20 @@ from circle.analysis.symbols import Symbols
 from circle.ir import Operator, Shape
 from circle.ir.opcodes import Opcode
 from circle.ops import declaration_of
-from circle.ops.shapes import broadcast, same_as_first
+from circle.ops.shapes import broadcast, static
+from circle.passes.layout.orders import REDUCTIONS, UNARY
 from circle.rewrite.scope import Scope
 
 # As in an einsum, each axis of each input, and then of each output, has a label. Axes with one
 # label are reordered alike. None marks an axis that cannot be reordered.
 Labels = Sequence[Hashable]
 
-_ALONG_LAST_AXIS = (Opcode.SOFTMAX, Opcode.LOG_SOFTMAX, Opcode.L2_NORMALIZATION)
-_REDUCTIONS = (Opcode.MEAN, Opcode.SUM, Opcode.REDUCE_MAX, Opcode.REDUCE_MIN)
+# To keep its operand's shape is not enough: LOCAL_RESPONSE_NORMALIZATION does, and reads its neighbours.
+_OF_ONE_OPERAND = (
+    *UNARY,
+    *(Opcode.CAST, Opcode.DEQUANTIZE, Opcode.LOGICAL_NOT, Opcode.ZEROS_LIKE),
+    *(Opcode.SOFTMAX, Opcode.LOG_SOFTMAX, Opcode.L2_NORMALIZATION),
+)
 
 
 class Window(NamedTuple):
@@ -45,7 +50,7 @@ def links_of(scope: Scope, op: Operator) -> Links | None:
         return Links({slot: _from_the_end(shape) for slot, shape in shapes.items()})
     if op.opcode in SLICES:
         return _slice(scope, op, shapes)
-    if op.opcode in _REDUCTIONS:
+    if op.opcode in REDUCTIONS:
         return _reduction(scope, op, shapes)
     describe = _FAMILIES.get(op.opcode)
     return describe(scope, op, shapes) if describe else None
@@ -53,10 +58,7 @@ def links_of(scope: Scope, op: Operator) -> Links | None:
 
 def _treats_all_elements_alike(op: Operator) -> bool:
     declaration = declaration_of(op)
-    if declaration is None:
-        return False
-    is_unary = declaration.infer is same_as_first and len(op.inputs) == 1
-    return is_unary or declaration.infer is broadcast or op.opcode in _ALONG_LAST_AXIS
+    return op.opcode in _OF_ONE_OPERAND or (declaration is not None and declaration.infer is broadcast)
 
 
 def _from_the_end(shape: Shape) -> Labels:
@@ -79,9 +81,7 @@ def _broadcast_to(scope: Scope, op: Operator, shapes: dict[int, Shape]) -> Links
 
 
 def _tile(scope: Scope, op: Operator, shapes: dict[int, Shape]) -> Links:
-    labels = [
-        axis if before == after else None for axis, (before, after) in enumerate(zip(shapes[0], shapes[2], strict=True))
-    ]
+    labels = [axis if size == shapes[2][axis] else None for axis, size in enumerate(shapes[0])]
     return Links({0: labels, 2: labels})
 
 
@@ -144,10 +144,9 @@ def _windows(whole: int, parts: Sequence[int], axis: int, shapes: dict[int, Shap
     sizes = [shapes[part][axis] for part in parts]
     if None in sizes:
         return Links(labels)
-    bounds = itertools.pairwise(itertools.accumulate([size or 0 for size in sizes], initial=0))
-    return Links(
-        labels, [Window(whole, axis, part, axis, range(*span)) for part, span in zip(parts, bounds, strict=True)]
-    )
+    bounds = itertools.pairwise(itertools.accumulate(static(sizes), initial=0))
+    windows = [Window(whole, axis, part, axis, range(*span)) for part, span in zip(parts, bounds, strict=True)]
+    return Links(labels, windows)
 
 
 def _concatenation(scope: Scope, op: Operator, shapes: dict[int, Shape]) -> Links | None:
@@ -155,7 +154,8 @@ def _concatenation(scope: Scope, op: Operator, shapes: dict[int, Shape]) -> Link
 
 
 def _split(scope: Scope, op: Operator, shapes: dict[int, Shape]) -> Links | None:
-    data_slot, axis_slot = (1, 0) if op.opcode is Opcode.SPLIT else (0, 2)
+    data_slot = 1 if op.opcode is Opcode.SPLIT else 0
+    axis_slot = 0 if op.opcode is Opcode.SPLIT else 2
     axes = scope.specs.integers(op.operands[axis_slot])
     outputs = range(len(op.inputs), len(op.inputs) + len(op.outputs))
     return _windows(data_slot, outputs, axes[0], shapes) if axes else None
@@ -182,13 +182,19 @@ def _slice(scope: Scope, op: Operator, shapes: dict[int, Shape]) -> Links | None
     windows = []
     for entry in index:
         axis = len(before)
-        label = axis if entry is not None and symbols.takes_whole_axis(entry, op.operands[0], axis) else None
-        if isinstance(entry, slice) and label is None and has_known_bounds(entry) and (size := shapes[0][axis]):
-            windows.append(Window(0, axis, output, len(after), range(size)[entry]))
-        if entry is not None:
-            before.append(label)
-        if entry is None or isinstance(entry, slice):
-            after.append(label)
+        if entry is None:  # A new axis.
+            after.append(None)
+        elif not isinstance(entry, slice):  # One position, and the axis goes.
+            before.append(None)
+        elif symbols.takes_whole_axis(entry, op.operands[0], axis):
+            before.append(axis)
+            after.append(axis)
+        else:
+            size = shapes[0][axis]
+            if size is not None and has_known_bounds(entry):
+                windows.append(Window(0, axis, output, len(after), range(size)[entry]))
+            before.append(None)
+            after.append(None)
     return Links({0: before, output: after}, windows)
 
 

@@ -35,6 +35,7 @@ def move_permutations(facts: Facts) -> list[str]:
     mover = _Mover(facts)
     for move in moves:
         mover.apply(move)
+    mover.release_old_operands()
     return names
 
 
@@ -44,7 +45,9 @@ def _possible_moves(facts: Facts) -> Iterator[_Move]:
     taken: set[Operator] = set()
     for graph in facts.model.graphs:
         for op in graph.operators:
-            region = _region_beside(scope, op) if op.opcode is Opcode.GATHER and op not in taken else None
+            if op.opcode is not Opcode.GATHER or op in taken:
+                continue
+            region = _region_beside(scope, op)
             if region and taken.isdisjoint(region.operators):
                 taken |= region.operators
                 yield _Move(graph, op, region)
@@ -101,10 +104,12 @@ class _Mover:
         self._facts = facts
         self._buffers: dict[Hashable, Buffer | None] = {}
         self._copies: dict[tuple[Tensor, Reordering], Tensor] = {}
+        self._old_readers: list[tuple[Graph, Operator]] = []
         self._names = {graph: {tensor.name for tensor in graph.tensors} for graph in facts.model.graphs}
 
     def apply(self, move: _Move) -> None:
-        graph, _, region = move
+        graph = move.graph
+        region = move.region
         for gather, indices in region.new_indices().items():
             name = self._new_name(graph, f"{gather.name}/indices")
             self._give(graph, Use(gather, 1), make_constant(name, np.array(indices), gather.operands[1].dtype))
@@ -114,6 +119,11 @@ class _Mover:
             if not is_identity(reordering.order):
                 # Under its old name, it would be compared with values that it no longer holds.
                 tensor.name = self._new_name(graph, tensor.name)
+
+    def release_old_operands(self) -> None:
+        """This comes last, since what computed one move's old indices may be part of another move."""
+        for graph, op in self._old_readers:
+            remove_unused(self._facts, graph, release_inputs(self._facts, graph, op))
 
     def _reordered(self, graph: Graph, constant: Tensor, reordering: Reordering) -> Tensor:
         """Whatever shared a tensor, or its bytes, shares the new ones."""
@@ -127,11 +137,10 @@ class _Mover:
         return result
 
     def _give(self, graph: Graph, use: Use, constant: Tensor) -> None:
-        before = use.op.copy()
+        self._old_readers.append((graph, use.op.copy()))
         inputs = list(use.op.inputs)
         inputs[use.slot] = constant
         graph.rewire(use.op, inputs, use.op.outputs)
-        remove_unused(self._facts, graph, release_inputs(self._facts, graph, before))
 
     def _new_name(self, graph: Graph, old: str) -> str:
         names = self._names[graph]

@@ -32,11 +32,8 @@ def _size_elsewhere(build: Build, symbols: Symbols, size: SizeOf) -> SizeOf | No
     """The same size in a tensor whose values are needed anyway."""
     for name in symbols.earlier_names(size):
         tensor = name.tensor
-        if (
-            tensor in build.graph
-            and (tensor.producer or tensor.is_input)
-            and not _is_only_measured(build.scope, tensor)
-        ):
+        is_available = tensor in build.graph and (tensor.producer or tensor.is_input)
+        if is_available and not _is_only_measured(build.scope, tensor):
             return name
     return None
 

@@ -98,6 +98,8 @@ def scale_rules() -> list[Rule]:
         for step in path.steps:
             new = build.changed(step, *(new if operand is old else operand for operand in step.inputs))
             old = step.outputs[0]
+        for added in build.added:
+            added.outputs[0].quantization = None  # A recorded range is that of the values without the factor.
         return new
 
     return [scale_the_weights]
