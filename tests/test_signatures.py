@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from runtimes import needs_onert, open_litert
+from runtimes import needs_onert, on_litert, open_litert
 from signed_models import saved, sharing_a_subgraph, two_signatures
 from support import SHARED, assert_close, cli, errors, kinds, needs_shared, normal, refusal, run
 
@@ -181,3 +181,14 @@ def test_an_input_of_any_rank_may_be_pinned_or_left(shapes, expected):
     pin_input_shapes(model, shapes)
     assert [tensor.shape for tensor in model.graph.inputs] == expected
     assert_close(run(model, [normal(4), normal(2)]), [normal(4)[1:2], normal(2)])
+
+
+def test_pinning_does_not_make_a_placeholder_a_fact():
+    build = circle.GraphBuilder()
+    x = build.input("x", (None, 2, 2, 2, 1))
+    placeholder = circle.Tensor("", shape=(1, 2, 2, 2, 3))
+    y = build.op("CONV_3D", x, normal(1, 1, 1, 1, 3), like=placeholder, stride_d=1, stride_w=1, stride_h=1)
+    model = build.model([build.op("SHAPE", y, out_type="INT32")])
+    circle.optimize(model, input_shapes={"x": (3, 2, 2, 2, 1)})
+    circle.optimize(model)
+    assert on_litert(model, [normal(3, 2, 2, 2, 1)])[0].tolist() == [3, 2, 2, 2, 3]

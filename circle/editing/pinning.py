@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 
 from circle.analysis.inference import Inference, is_unranked
 from circle.analysis.shapes import ModelShapes
-from circle.ir import EntryPoint, Graph, Model, Shape, Tensor
+from circle.ir import EntryPoint, Graph, Model, Shape, Tensor, stored_shape_of
 from circle.ir.naming import full_name
+from circle.ops import declaration_of
 from circle.ops.shapes import compatible, refined
 from circle.support.errors import CircleError, about, suggestion
 from circle.support.text import shape_text
@@ -26,15 +27,30 @@ def pin_inputs(model: Model, pinned: Mapping[Tensor, Shape]) -> None:
     """Give these inputs of entry points their shapes, in which dimensions may stay unknown."""
     entered = [entry.graph for entry in model.entry_points()]
     graphs = [graph for graph in dict.fromkeys(entered) if not pinned.keys().isdisjoint(graph.inputs)]
-    _require_fit(model, graphs, pinned)
+    unpinned = ModelShapes(model)
+    _require_fit(model, graphs, pinned, unpinned)
+    called = model.called_by(op for graph in graphs for op in graph.operators)
+    affected = [*graphs, *(model.graphs[index] for index in called)]
+    for graph in affected:
+        _mark_placeholders(graph, unpinned)
     for tensor, shape in pinned.items():
         tensor.shape = shape
         tensor.has_rank |= not shape  # Otherwise a scalar would still mean any rank.
     # A subgraph gets the shapes that cover all of its callers, those of other signatures too.
     proved = ModelShapes(model)
-    called = model.called_by(op for graph in graphs for op in graph.operators)
-    for graph in [*graphs, *(model.graphs[index] for index in called)]:
+    for graph in affected:
         _store(graph, proved)
+
+
+def _mark_placeholders(graph: Graph, unpinned: ModelShapes) -> None:
+    """Where no rule gives a result's shape, its stored one would be believed as soon as the operands' are known."""
+    results = [tensor for op in graph.operators if declaration_of(op) is None for tensor in op.outputs]
+    for tensor in results:
+        is_placeholder = unpinned.get(tensor) is None and tensor.shape and None not in tensor.shape
+        if is_placeholder:
+            sizes, _ = stored_shape_of(tensor)
+            tensor.stored_shape = (sizes, (-1,) * len(tensor.shape))  # A custom kernel may still read the sizes.
+            tensor.shape = (None,) * len(tensor.shape)
 
 
 def _resolve(model: Model, shapes: Mapping[str, Sequence[int]]) -> dict[Tensor, Shape]:
@@ -77,10 +93,9 @@ def _own_names(entry: EntryPoint) -> dict[str, Tensor]:
     return aliases | {tensor.name: tensor for tensor in entry.graph.inputs}
 
 
-def _require_fit(model: Model, graphs: Sequence[Graph], pinned: Mapping[Tensor, Shape]) -> None:
+def _require_fit(model: Model, graphs: Sequence[Graph], pinned: Mapping[Tensor, Shape], unpinned: ModelShapes) -> None:
+    """`unpinned` has no shape for an input whose rank the file leaves open."""
     inference = Inference(model)
-    # A shape is None here where the file leaves even the rank open.
-    unpinned = ModelShapes(model)
     keys = {entry.graph: entry.key for entry in model.entry_points()}
     for graph in graphs:
         title = f"signature '{keys[graph]}'" if len(keys) > 1 and keys[graph] is not None else "the graph"

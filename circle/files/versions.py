@@ -12,6 +12,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from circle.ir import Model, Operator, Tensor
+from circle.ir.dtypes import BYTE_FLOATS, PACKED_BITS
 from circle.ir.opcodes import Opcode
 from circle.schema import TensorType
 
@@ -43,8 +44,8 @@ _BY_INPUT_TYPE = [
     _Typed("ABS", 0, {"INT8": 2, "UINT8": 2, "INT16": 3, "INT32": 5}),
     _Typed("ADD", 0, {"INT8": 2, "INT64": 4, "FLOAT16": 6}),
     _Typed("ARG_MAX ARG_MIN", 0, {"INT8": 2, "BOOL": 3}),
-    _Typed("BROADCAST_TO", 0, {"INT8": 3, "INT16": 3}),
-    _Typed("CONCATENATION", 0, {"INT8": 2, "INT16": 3, "UINT32": 4, "INT4": 5}),
+    _Typed("BROADCAST_TO", 0, {"INT8": 3, "INT16": 3, "FLOAT16": 5}),
+    _Typed("CONCATENATION", 0, {"INT8": 2, "INT16": 3, "UINT32": 4, "INT4": 5, "FLOAT16": 6}),
     _Typed("CONV_2D", 0, {"INT8": 3, "INT16": 4}),
     _Typed("CONV_2D", 1, {"INT8": 2, "INT4": 7}),
     _Typed("DEPTHWISE_CONV_2D", 0, {"INT8": 3, "INT16": 5}),
@@ -62,7 +63,8 @@ _BY_INPUT_TYPE = [
     _Typed("GATHER", 1, {"INT16": 6}),
     _Typed("GATHER_ND", 0, {"STRING": 2, "INT16": 3, "BOOL": 5}),
     _Typed("GATHER_ND", 1, {"INT16": 4}),
-    _Typed("GELU", 0, {"INT8": 2, "UINT8": 2}),
+    _Typed("GELU", 0, {"INT8": 2, "UINT8": 2, "FLOAT16": 3}),
+    _Typed("GREATER", 0, {"FLOAT16": 3}),
     _Typed("LEAKY_RELU", 0, {"INT16": 2}),
     _Typed("MUL", 0, {"INT8": 2, "INT16": 4, "INT64": 5, "COMPLEX64": 6, "UINT32": 7, "FLOAT16": 8}),
     _Typed("NOT_EQUAL", 0, {"INT8": 2, "STRING": 3, "INT16": 4}),
@@ -74,7 +76,7 @@ _BY_INPUT_TYPE = [
     _Typed("SELECT", 1, {"INT8": 2, "UINT32": 4}),
     _Typed("SELECT_V2", 1, {"UINT32": 2}),
     _Typed("SIGN", 0, {"INT32": 2}),
-    _Typed("SLICE", 0, {"INT8": 2, "STRING": 3, "INT16": 4, "UINT32": 6, "INT4": 7}),
+    _Typed("SLICE", 0, {"INT8": 2, "STRING": 3, "INT16": 4, "UINT32": 6, "INT4": 7, "FLOAT16": 8}),
     _Typed("SPARSE_TO_DENSE", 2, {"INT64": 2, "INT8": 3, "UINT8": 3}),
     _Typed("SPLIT", 1, {"INT8": 2, "INT32": 3, "INT16": 4}),
     _Typed("SQUEEZE", 0, {"STRING": 2}),
@@ -82,10 +84,24 @@ _BY_INPUT_TYPE = [
     _Typed("SUB", 0, {"INT64": 4}),
     _Typed("SVDF", 0, {"INT8": 3}),
     _Typed("TILE", 0, {"STRING": 2, "INT8": 3}),
-    _Typed("TRANSPOSE", 0, {"INT8": 2, "BOOL": 3, "INT16": 5, "INT4": 7, "BFLOAT16": 8}),
+    _Typed("TRANSPOSE", 0, {"INT8": 2, "BOOL": 3, "INT16": 5, "INT4": 7, "BFLOAT16": 8, "FLOAT16": 9}),
     _Typed("TRANSPOSE_CONV", 1, {"INT8": 2}),
     _Typed("UNPACK", 0, {"INT8": 2, "UINT8": 2, "BOOL": 3, "INT16": 4, "FLOAT16": 5, "BFLOAT16": 5}),
+    _Typed("BATCH_MATMUL", 1, {"INT4": 5, "UINT4": 5, "INT2": 5}),
+    _Typed("COS SIN", 0, {"FLOAT16": 2}),
+    _Typed("SOFTMAX", 0, {"FLOAT16": 4}),
 ]
+
+# Where an operand or a result is an 8-bit float.
+_FOR_FLOAT8 = {
+    "SPLIT_V": 3,
+    "BROADCAST_TO REVERSE_V2": 4,
+    "FILL PACK SPLIT": 5,
+    "GATHER_ND PAD PADV2 UNPACK": 6,
+    "CONCATENATION": 7,
+    "GATHER": 8,
+    "CAST DEQUANTIZE": 9,
+}
 
 
 def _input(op: Operator, position: int) -> Tensor:
@@ -136,6 +152,11 @@ def _is_unquantized_int16(op: Operator) -> bool:
     return _input(op, 0).dtype is TensorType.INT16 and not _input(op, 0).is_quantized
 
 
+def _unpacks_to_no_float32(op: Operator) -> bool:
+    earlier = {TensorType.FLOAT32, *PACKED_BITS, *BYTE_FLOATS}
+    return _input(op, 0).dtype in PACKED_BITS and any(tensor.dtype not in earlier for tensor in op.outputs)
+
+
 def _is_grouped(op: Operator) -> bool:
     channels = _input(op, 0).shape[3:]
     return channels not in [(), (None,), _input(op, 1).shape[3:]]
@@ -168,6 +189,7 @@ _BY_FORM: list[tuple[str, int, Condition]] = [
     ("CAST", 6, _touches(TensorType.INT4)),
     ("CAST", 7, _touches(TensorType.BFLOAT16)),
     ("CAST", 8, _touches(TensorType.INT2, TensorType.UINT4)),
+    ("CAST", 10, _unpacks_to_no_float32),
     ("CONV_2D", 5, _IS_HYBRID_PER_CHANNEL),
     ("CONV_2D", 6, _is_grouped),
     ("CONV_2D", 8, _HAS_WIDE_BIAS),
@@ -186,6 +208,7 @@ _BY_FORM: list[tuple[str, int, Condition]] = [
     ("FULLY_CONNECTED", 11, _HAS_WIDE_BIAS),
     ("FULLY_CONNECTED", 12, _IS_HYBRID_PER_CHANNEL),
     ("FULLY_CONNECTED", 13, _all(_takes(TensorType.INT16), _takes(TensorType.INT4, 1))),
+    ("FULLY_CONNECTED", 15, _sets("quant_spec")),
     ("GATHER", 5, _sets("batch_dims")),
     ("LSTM", 2, _sets("kernel_type")),
     ("LSTM", 3, _is_hybrid),
@@ -221,8 +244,9 @@ _BY_FORM: list[tuple[str, int, Condition]] = [
 
 
 def _steps_by_opcode() -> dict[Opcode, list[tuple[int, Condition]]]:
-    """Both tables as one, with the highest version of each opcode first."""
+    """The tables as one, with the highest version of each opcode first."""
     entries = list(_BY_FORM)
+    entries += [(opcodes, version, _touches(*BYTE_FLOATS)) for opcodes, version in _FOR_FLOAT8.items()]
     for opcodes, position, versions in _BY_INPUT_TYPE:
         entries += [(opcodes, version, _takes(TensorType[name], position)) for name, version in versions.items()]
     steps: dict[Opcode, list[tuple[int, Condition]]] = {}

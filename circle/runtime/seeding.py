@@ -23,6 +23,8 @@ _COMPARISONS = {Opcode.EQUAL, Opcode.NOT_EQUAL, Opcode.LESS, Opcode.LESS_EQUAL, 
 _SELECTS = {Opcode.SELECT, Opcode.SELECT_V2}
 # Beside those that only move data, an index may pass through these.
 _CARRY_INDICES = {Opcode.CAST, Opcode.ADD, Opcode.SUB, Opcode.MAXIMUM, *_SELECTS}
+# These may have thousands of inputs, so none is searched for among them.
+_JOINS = {Opcode.CONCATENATION, Opcode.PACK}
 _NEED_POSITIVE = {Opcode.SQRT, Opcode.RSQRT, Opcode.LOG, Opcode.POW}
 # Integer operands that describe the operation, by the name of the kernel's parameter.
 _NEUTRAL = {
@@ -108,8 +110,10 @@ def _describing_values(tensor: Tensor, shape: tuple[int, ...]) -> Array | None:
     """Values for an input that is an axis, a bound or a shape, where random ones would not fit."""
     for op in tensor.consumers:
         declaration = declaration_of(op)
+        if not declaration or tensor not in op.inputs[: len(declaration.input_names)]:
+            continue
         position = op.inputs.index(tensor)
-        if not declaration or declaration.role(position) != "I" or position >= len(declaration.input_names):
+        if declaration.role(position) != "I":
             continue
         name = declaration.input_names[position]
         result = op.outputs[0].shape if op.outputs else ()
@@ -154,6 +158,8 @@ def _largest_value(op: Operator, tensor: Tensor) -> int | None:
 
 def _indexed_sizes(op: Operator, indices: Tensor) -> Shape:
     """The dimensions into which `op` uses `indices`."""
+    if op.opcode in _JOINS:
+        return ()
     others = [other.shape for other in op.operands if other is not indices]
     if not others or not op.outputs:
         return ()
@@ -173,6 +179,8 @@ def _indexed_sizes(op: Operator, indices: Tensor) -> Shape:
 
 def _carriers(model: Model, op: Operator, tensor: Tensor) -> list[tuple[Tensor, int]]:
     """The tensors into which `op` passes the values of `tensor`, each with the most that it adds."""
+    if op.opcode in _JOINS:
+        return [(output, 0) for output in op.outputs]
     position = op.inputs.index(tensor)
     if op.subgraphs:
         if op.opcode is Opcode.IF:
