@@ -21,7 +21,6 @@ from .common import (
     runtime_option,
     seed_option,
     show,
-    threads_option,
     warn,
     write,
 )
@@ -62,7 +61,7 @@ def _pairs(_: click.Context, parameter: click.Parameter, texts: tuple[str, ...])
 @click.option("--temperature", type=click.FloatRange(0), default=0.0, metavar="T", help="Sample.  [default: 0, greedy]")
 @seed_option
 @runtime_option
-@threads_option
+@click.option("--threads", type=click.IntRange(1, 1024), metavar="N", help="[default: 1 on onert, LiteRT's own]")
 @click.option("--json", "as_json", is_flag=True, help='Print one JSON object, with the new ids as "tokens".')
 @click.option("--decode", metavar="KEY", help="The signature that generates.")
 @click.option("--prefill", multiple=True, metavar="KEY", help="A signature that reads the prompt.")

@@ -79,6 +79,8 @@ def generate(
     tokens = _checked_prompt(prompt, steps)
     for line in steps.describe():
         on_assumption(line)
+    if threads is None and runtime == "onert":
+        threads = 1  # Its 4-bit kernels spin while they wait, so on a busy machine more threads are many times slower.
     with open_runner(source, runtime, signature=steps.decode.entry.key, threads=threads) as runner:
         context = Context(runner, steps.decode)
         capacity = measure_capacity(context, steps, cache_size)
