@@ -1,13 +1,17 @@
 from __future__ import annotations
 
 import os
+from typing import Any
 
 import click
 
 import circle
 from circle.files.exporter import FLATBUFFER_BYTES
 from circle.files.formats import format_of
+from circle.ir import Model
+from circle.quantization.integer import converting, imitating
 from circle.quantization.quantizer import quantize
+from circle.support.errors import about
 from circle.targets import TARGETS
 
 from .common import command, external_option, require_distinct, save_model, say, show, warn
@@ -21,6 +25,7 @@ _FORMS = ["int4", "int8", "q4_0", "q8_0", "int4-blocks", "int8-channels", "float
     "--weights int4 --calibration samples.npz model.circle small.circle",
     "--max-size 92MB --calibration text.txt --tokenizer tokenizer.json llm.circle small.circle",
     "--weights int8 model.circle small.tflite",
+    "--activations uint8 --target onert --calibration samples.h5 model.circle integer.circle",
 )
 @click.argument("source", metavar="INPUT")
 @click.argument("output")
@@ -34,56 +39,84 @@ _FORMS = ["int4", "int8", "q4_0", "q8_0", "int4-blocks", "int8-channels", "float
 @click.option(
     "--target",
     type=click.Choice(sorted(TARGETS)),
-    help="The runtime that must compute the result.  [default: litert for .tflite, else onert]",
+    help="The runtime that must compute the result.  "
+    "[default: litert for .tflite; else onert, or with --activations none]",
 )
 @click.option(
     "--calibration",
     metavar="DATA",
-    help="Round so that the outputs change least on these samples: a .npz, a folder of them, or a text.",
+    help="Round so that the outputs change least on these samples: a .npz, a folder of them, a text, "
+    "or ONE's HDF5, list file or directory.",
 )
 @click.option("--tokenizer", metavar="PATH_OR_HUB_NAME", help="Read DATA as text, with this tokenizer.")
 @click.option("--max-size", metavar="SIZE", help="Choose each weight's width so that OUTPUT fits, as in 92MB.")
 @click.option("--config", metavar="FILE", help='Forms by name pattern, in JSON: {"*embed*": "int8"}.')
-@click.option("--explain", is_flag=True, help="List each weight with its form.")
+@click.option(
+    "--activations",
+    type=click.Choice(["int8", "uint8", "int16"], case_sensitive=False),
+    help="Compute in integers throughout. --config then gives types to layers, and may be ONE's qconf.json.",
+)
+@click.option(
+    "--granularity",
+    type=click.Choice(["channel", "tensor", "layer"], case_sensitive=False),
+    metavar="channel|tensor",
+    help="With --activations, what has a scale of its own in the weights.  [default: channel]",
+)
+@click.option(
+    "--ranges",
+    metavar="METHOD",
+    help="least-error, min-max, percentile[:LOW:HIGH] or moving-average[:BATCH:CONSTANT].  [default: least-error]",
+)
+@click.option("--input-type", metavar="TYPE", help="For all float inputs, or A,B for each.  [default: float32]")
+@click.option("--output-type", metavar="TYPE", help="The same for the outputs.  [default: float32]")
+@click.option("--requantize", is_flag=True, help="Only turn an int8 model into a uint8 one.")
+@click.option("--fake-quantize", is_flag=True, help="Only turn a quantized model into a float one that imitates it.")
+@click.option("--explain", is_flag=True, help="List each weight with its form, or each operator with its type.")
 @external_option
 def main(
     source: str,
     output: str,
-    weights: str | None,
-    target: str | None,
-    calibration: str | None,
-    tokenizer: str | None,
-    max_size: str | None,
-    config: str | None,
+    requantize: bool,
+    fake_quantize: bool,
     explain: bool,
     external_buffers: bool,
+    **options: Any,
 ) -> None:
-    """Quantize the weights of a circle or TFLite model. Its inputs and outputs stay as they are."""
-    if tokenizer and not calibration:
-        raise click.UsageError("--tokenizer needs a text for --calibration")
-    file_format = format_of(output)
-    if file_format == "tflite" and target == "onert":
-        raise click.UsageError("TFLite cannot hold onert's forms of weights; name a .circle output")
-    for given in filter(None, (source, calibration, tokenizer, config)):
+    """Quantize the weights of a circle or TFLite model, or with --activations all of it."""
+    _check(options, output, conversions=requantize + fake_quantize)
+    for given in filter(None, (source, options["calibration"], options["tokenizer"], options["config"])):
         require_distinct(given, output)
     model = circle.load(source)
     # An input past 2 GiB has its weights after the flatbuffer. The output may well fit inside.
     model.external_buffers = external_buffers
-    report = quantize(
-        model,
-        weights,
-        target="litert" if file_format == "tflite" else target,
-        calibration=calibration,
-        tokenizer=tokenizer,
-        max_size=max_size,
-        config=config,
-        progress=progress.stage,
-    )
-    save_model(model, output, external_buffers=model.weight_bytes() >= FLATBUFFER_BYTES)
+    if requantize or fake_quantize:
+        with about(source):
+            (converting.requantize if requantize else imitating.fake_quantize)(model)
+        _save(model, output)
+        return
+    if format_of(output) == "tflite":
+        options["target"] = "litert"
+    report = quantize(model, **options, progress=progress.stage)
+    _save(model, output)
     show([*(report.explanations if explain else ()), *report.summary.split("\n")])
     if os.path.isfile(output):
         say(f"wrote {output}: {os.path.getsize(output) / 1e6:.2f} MB, for {report.target}")
     for warning in report.warnings:
         warn(warning)
-    if problem := TARGETS[report.target].file_problem(model):
+    if report.target in TARGETS and (problem := TARGETS[report.target].file_problem(model)):
         warn(problem)
+
+
+def _check(options: dict[str, str | None], output: str, conversions: int) -> None:
+    if conversions > 1 or (conversions and any(options.values())):
+        raise click.UsageError("--requantize and --fake-quantize each take no other option")
+    if options["tokenizer"] and not options["calibration"]:
+        raise click.UsageError("--tokenizer needs a text for --calibration")
+    if options["activations"] and not options["calibration"]:
+        raise click.UsageError("--activations needs samples for --calibration")
+    if format_of(output) == "tflite" and options["target"] == "onert":
+        raise click.UsageError("TFLite cannot hold onert's forms of weights; name a .circle output")
+
+
+def _save(model: Model, output: str) -> None:
+    save_model(model, output, external_buffers=model.weight_bytes() >= FLATBUFFER_BYTES)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import os
-
 from circle.analysis.structure import require_sound
 from circle.ir import Model
 from circle.ir.metadata import drop_positional_metadata
 from circle.quantization import budget
 from circle.quantization.calibration import Advance, series_of
 from circle.quantization.choices import Choice, Plan, candidates, choose, natural_target
+from circle.quantization.integer.options import IntegerOptions
+from circle.quantization.integer.quantizer import quantize_to_integers
 from circle.quantization.job import Job, Progress
 from circle.quantization.layers import Weight, find_weights
 from circle.quantization.overrides import Config, overrides_for
@@ -29,6 +29,11 @@ def quantize(
     tokenizer: StrPath | None = None,
     max_size: int | str | None = None,
     config: Config | None = None,
+    activations: str | None = None,
+    granularity: str | None = None,
+    ranges: str | None = None,
+    input_type: str | None = None,
+    output_type: str | None = None,
     progress: Progress | None = None,
 ) -> QuantizeReport:
     """Quantize a model's weights in place. After an error the model is as it was.
@@ -36,9 +41,21 @@ def quantize(
     `weights` is `int4` or `int8`, for the best form of that width that `target` computes rightly, or a form's name.
     The default is `int8`. With `max_size` it is the narrowest that a weight may get, and the default is `int4`.
     `calibration` is a source of samples, or a text file for `tokenizer`. `config` maps name patterns to forms.
+
+    With `activations`, which is `int8`, `uint8` or `int16`, the model computes in integers. The options after it are
+    those of `circle-quantize`, and `config` then gives types to layers.
     """
     require_sound(model)
     model.require_supported("cannot quantize a model that has")
+    options = IntegerOptions(granularity, ranges, input_type, output_type)
+    if activations is not None:
+        _require_integer_options(weights, calibration, max_size)
+        integers = options.request(activations, config, target)
+        series = _calibration_series(model, calibration, tokenizer)
+        return quantize_to_integers(model, integers, series, progress or _quietly)
+    for name, value in options._asdict().items():
+        if value is not None:
+            raise CircleError(f"--{name.replace('_', '-')} needs --activations")
     request = weights or ("int8" if max_size is None else "int4")
     target = target or natural_target(request)
     candidates(request, target)
@@ -64,13 +81,18 @@ def quantize(
     return QuantizeReport(target, _describe(model, plan), journal.summary_lines(), warnings)
 
 
+def _require_integer_options(weights: str | None, calibration: Source | None, max_size: int | str | None) -> None:
+    if calibration is None:
+        raise CircleError("--activations needs samples to measure them on; name some with --calibration")
+    if weights not in (None, "int8", "int8-channels") or max_size is not None:
+        raise CircleError("with --activations the weights have 8 bits, so neither --weights nor --max-size applies")
+
+
 def _quietly(_stage: str) -> Advance:
     return lambda _done, _total: None
 
 
 def _calibration_series(model: Model, calibration: Source | None, tokenizer: StrPath | None) -> list[Series]:
-    if tokenizer is None and isinstance(calibration, str | os.PathLike) and os.fspath(calibration).endswith(".txt"):
-        raise CircleError(f"{calibration}: a text needs a tokenizer; name one with --tokenizer")
     if tokenizer is None:
         return [] if calibration is None else series_of(model, calibration)
     from circle.quantization.text import text_series

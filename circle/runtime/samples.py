@@ -4,6 +4,7 @@ A source of samples is one of:
 
 - a `.npz` file whose arrays have one more axis in front (without that axis, it is one sample);
 - a folder of `.npz` files, one for each sample;
+- one of ONE's forms, which `raw_samples` describes;
 - in the library, a list of what `Interpreter.run` takes.
 
 Arrays go by the tensor's name, by the signature's name, or as `in0, in1, …`.
@@ -24,10 +25,11 @@ from circle.ir import EntryPoint, Tensor, quantization
 from circle.ir.arrays import Array
 from circle.runtime.feeding import Inputs, feed, input_keys
 from circle.runtime.npz import read_arrays
+from circle.runtime.raw_samples import RawSource, raw_format
 from circle.support.errors import CircleError, StrPath, about
 from circle.support.text import counted
 
-Source = StrPath | Iterable[Inputs]
+Source = StrPath | RawSource | Iterable[Inputs]
 
 
 class Sample(NamedTuple):
@@ -52,14 +54,18 @@ def read_samples(source: Source, entries: Sequence[EntryPoint]) -> list[Sample]:
     """The samples of `source`, at least one. `entries` are the entry points that they are meant for."""
     if isinstance(source, Mapping | np.ndarray):
         raise CircleError("samples must be a path, or a list with the inputs of each sample")
-    if not isinstance(source, str | os.PathLike):
+    if not isinstance(source, str | os.PathLike | RawSource):
         samples = [_held(f"sample {index}", inputs) for index, inputs in enumerate(source)]
         if not samples:
             raise CircleError("there are no samples")
         return samples
-    path = Path(source)
+    path = Path(source.path if isinstance(source, RawSource) else source)
     with about(path):
-        samples = _from_folder(path) if path.is_dir() else _from_npz(path, entries)
+        data_format = source.data_format if isinstance(source, RawSource) else raw_format(path)
+        if data_format:
+            samples = [Sample(name, read) for name, read in RawSource(path, data_format).samples(entries)]
+        else:
+            samples = _from_folder(path) if path.is_dir() else _from_npz(path, entries)
         if not samples:
             raise CircleError("it holds no samples")
     return samples

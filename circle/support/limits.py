@@ -7,6 +7,10 @@ from circle.support.errors import CircleError
 TEXT_BYTES = 1 << 30
 # For settings, such as a config or a manifest. Parsed, they take many times their size.
 CONFIG_BYTES = 64 << 20
+CFG_BYTES = 1 << 20
+CFG_LINE = 10_000
+# In an HDF5 file, a list file or a directory of raw files.
+SAMPLES = 1_000_000
 RECIPE_VALUES = 10_000_000
 RECIPE_NESTING = 32
 FILLER_BYTES = 8 << 30

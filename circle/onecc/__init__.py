@@ -1,0 +1,1 @@
+"""Running the `.cfg` files of ONE's onecc."""

@@ -1,0 +1,84 @@
+"""The section `[one-optimize]`."""
+
+from __future__ import annotations
+
+from circle.editing.interface import change_outputs
+from circle.files.importer import load
+from circle.onecc.settings import Section
+from circle.onecc.steps import Console, Step
+from circle.optimizer import SINGLE_BATCH, optimize
+from circle.passes import O1, OPPOSITES, PASSES, flag_of, select_passes
+from circle.passes.rope.stages import FUSE_ROPE
+from circle.passes.transformer.norms import FUSE_GAMMA, FUSE_RMS_NORM
+from circle.support.errors import about
+
+# ONE's O1 makes neither ROPE nor RMS_NORM, and the back ends of its users may have neither.
+_NOT_IN_ONES_O1 = {FUSE_ROPE.flag, FUSE_RMS_NORM.flag, FUSE_GAMMA.flag}
+# What its O1 has beyond ours.
+_ALSO_IN_ONES_O1 = (
+    "fold-add-v2",
+    "fold-densify",
+    "fold-dequantize",
+    "fold-dwconv",
+    "fold-fully-connected",
+    "fold-mul",
+    "fold-sparse-to-dense",
+    "forward-reshape-to-unaryop",
+    "fuse-horizontal-fc-layers",
+    "fuse-instnorm",
+    "fuse-mean-with-mean",
+    "fuse-mul-with-div",
+    "fuse-prelu",
+    "fuse-rsqrt",
+    "fuse-slice-with-tconv",
+    "replace-non-const-fc-with-batch-matmul",
+    "replace-with-fc-gelu-fc",
+    "resolve-customop-add",
+    "resolve-customop-batchmatmul",
+    "resolve-customop-matmul",
+    "resolve-customop-max-pool-with-argmax",
+    "resolve-customop-splitv",
+    "substitute-expand-dims-to-reshape",
+    "substitute-pack-to-reshape",
+    "substitute-padv2-to-pad",
+    "substitute-splitv-to-split",
+    "substitute-squeeze-to-reshape",
+    "substitute-strided-slice-to-reshape",
+    "substitute-transpose-to-reshape",
+    "transform-min-max-to-relu6",
+    "transform-min-relu-to-relu6",
+    "transform-sqrt-div-to-rsqrt-mul",
+)
+
+
+def optimize_step(section: Section) -> Step:
+    source = section.path("input_path")
+    output = section.path("output_path")
+    new_outputs = [name.strip() for name in section.text("change_outputs").split(",") if name.strip()]
+    flags = _flags(section)
+
+    def run(console: Console) -> None:
+        model = load(source)
+        console.stage("optimizing")
+        with about(source):
+            warnings = change_outputs(model, new_outputs) if new_outputs else []
+            report = optimize(model, flags)
+        for warning in dict.fromkeys(warnings + report.warnings):
+            console.warn(warning)
+        console.say(f"{report.operators_before} -> {report.operators_after} operators")
+        console.save(model, output)
+
+    return Step(run, [source], output, [])
+
+
+def _flags(section: Section) -> list[str]:
+    has_group = section.switch("O1")
+    section.switch("verbose")
+    switches = {flag_of(key.lower()): section.switch(key) for key in section.remaining()}
+    named = [flag for flag, is_on in switches.items() if is_on]
+    select_passes([flag for flag in named if flag != SINGLE_BATCH])
+    if not has_group:
+        return named
+    group = [each.flag for each in O1] + [flag for flag in _ALSO_IN_ONES_O1 if flag in PASSES]
+    left_out = {*_NOT_IN_ONES_O1, *switches, *map(OPPOSITES.get, named)}
+    return named + [flag for flag in group if flag not in left_out]

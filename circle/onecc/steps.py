@@ -1,0 +1,91 @@
+"""What a step is, and the steps that are little more than one call."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from circle.analysis.structure import require_sound
+from circle.files.importer import load
+from circle.files.streaming import Progress
+from circle.ir import Model
+from circle.onecc.settings import Section
+from circle.partitioning.assignment import Assignment, split_backends
+from circle.partitioning.packing import pack
+from circle.partitioning.partitioner import partition
+from circle.saving import save
+from circle.support.errors import about
+
+
+class Console(NamedTuple):
+    say: Callable[[str], object]
+    warn: Callable[[str], object]
+    stage: Callable[[str], Progress]
+
+    def save(self, model: Model, path: str) -> None:
+        save(model, path, progress=self.stage("writing the model"), on_warning=self.warn)
+        self.say(f"wrote {path}")
+
+
+class Step(NamedTuple):
+    """A section whose keys have all been read and checked. Nothing has been done yet."""
+
+    run: Callable[[Console], None]
+    reads: Sequence[str]
+    # The one file or folder that it writes, and the files that this must not be.
+    writes: str
+    preserves: Sequence[str]
+
+
+def import_step(section: Section) -> Step:
+    source = section.path("input_path")
+    output = section.path("output_path")
+
+    def run(console: Console) -> None:
+        model = load(source)
+        with about(source):
+            require_sound(model)
+        console.save(model, output)
+
+    return Step(run, [source], output, [source])
+
+
+def partition_step(section: Section) -> Step:
+    folder = section.optional_path("work_path") or ""
+    source = os.path.join(folder, section.path("input_file"))
+    rules = os.path.join(folder, section.path("part_file"))
+    backends = section.text("backends")
+    default = section.text("default")
+
+    def run(console: Console) -> None:
+        assignment = Assignment.from_part_file(rules)
+        assignment.default = default or assignment.default
+        if backends:
+            assignment.backends = split_backends(backends)
+        model = load(source)
+        with about(f"{source} with {rules}"):
+            parts = partition(model, assignment)
+        written = parts.save(folder or ".", source, progress=console.stage("writing the parts"))
+        for warning in parts.warnings:
+            console.warn(warning)
+        for line in [*parts.table(), f"wrote {written}"]:
+            console.say(line)
+
+    return Step(run, [source, rules], os.path.join(folder, f"{_stem(source)}.conn.json"), [source, rules])
+
+
+def pack_step(section: Section) -> Step:
+    source = section.path("input_path")
+    # As with ONE's model2nnpkg, the package is a folder with the model's name, inside the output path.
+    folder = os.path.join(section.path("output_path"), _stem(source.removesuffix(".json")))
+
+    def run(console: Console) -> None:
+        pack(source, folder, progress=console.stage("writing the package"))
+        console.say(f"wrote {folder}")
+
+    return Step(run, [source], folder, [source])
+
+
+def _stem(path: str) -> str:
+    return os.path.splitext(os.path.basename(path))[0]

@@ -1,0 +1,1 @@
+"""Full-integer quantization: activations as well as weights."""

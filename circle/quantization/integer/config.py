@@ -1,0 +1,137 @@
+"""Precisions for single layers: ONE's `qconf.json`, or types by name pattern, as in `{"*attn*": "int16"}`.
+
+A layer goes by the name of any of its outputs.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any, NamedTuple
+
+from circle.ir import Model, Operator
+from circle.ir.naming import full_name
+from circle.quantization.integer.coding import Precision, parse_granularity, parse_type
+from circle.quantization.overrides import read_json_object
+from circle.schema import TensorType
+from circle.support.errors import CircleError, StrPath, about, suggestion
+
+MOST_NAMES = 100_000
+_DEFAULT_KEYS = ("default_quantization_dtype", "default_granularity")
+_LAYER_KEYS = ("name", "names", "dtype", "granularity", "alternate")
+
+
+class Entry(NamedTuple):
+    name: str
+    dtype: TensorType
+    # None: as for the rest of the model.
+    is_per_channel: bool | None = None
+    is_pattern: bool = False
+
+
+class LayerConfig(NamedTuple):
+    # Lists of entries. Where there are several, exactly one must name layers of the model only.
+    alternatives: Sequence[Sequence[Entry]] = ((),)
+    default_type: str | None = None
+    default_granularity: str | None = None
+    origin: str = "the config"
+
+    def precisions(self, model: Model, default: Precision) -> dict[Operator, Precision]:
+        layers: dict[str, list[Operator]] = {}
+        for op in model.all_operators():
+            for tensor in op.outputs:
+                layers.setdefault(tensor.name, []).append(op)
+        precisions = {}
+        with about(self.origin):
+            for entry in self._fitting(layers):
+                is_per_channel = default.is_per_channel if entry.is_per_channel is None else entry.is_per_channel
+                precisions.update(dict.fromkeys(_matches(entry, layers), Precision(entry.dtype, is_per_channel)))
+        return precisions
+
+    def _fitting(self, layers: Mapping[str, object]) -> Sequence[Entry]:
+        fitting = [entries for entries in self.alternatives if entries and all(e.name in layers for e in entries)]
+        if len(fitting) > 1:
+            raise CircleError("more than one of its alternate lists of names fits the model")
+        return fitting[0] if fitting else self.alternatives[0]
+
+
+def _matches(entry: Entry, layers: Mapping[str, list[Operator]]) -> list[Operator]:
+    if entry.name in layers:
+        return layers[entry.name]
+    names = [name for name in layers if entry.is_pattern and fnmatchcase(name, entry.name)]
+    names = names or [full_name(entry.name, layers)]
+    if names[0] not in layers:
+        raise CircleError(f"'{entry.name}' matches no layer{suggestion(entry.name, layers)}")
+    return [op for name in names for op in layers[name]]
+
+
+def read_config(config: StrPath | Mapping[str, Any] | None) -> LayerConfig:
+    if config is None:
+        return LayerConfig()
+    if isinstance(config, Mapping):
+        return _parse(config)
+    content = read_json_object(config)
+    with about(config):
+        return _parse(content)._replace(origin=str(config))
+
+
+def _parse(content: Mapping[str, Any]) -> LayerConfig:
+    if not {"layers", *_DEFAULT_KEYS} & set(content):
+        patterns = [Entry(name, _type_in(content, name), is_pattern=True) for name in content]
+        return _within_limit(LayerConfig([patterns]))
+    layers = content.get("layers", [])
+    if not isinstance(layers, list):
+        raise CircleError("'layers' must be a list")
+    named: list[Entry] = []
+    alternates: list[list[Entry]] = []
+    for number, layer in enumerate(layers):
+        with about(f"layer {number}"):
+            own, *others = _entries_of(layer)
+        named += own
+        alternates += others
+    defaults = [_string(content, key) if key in content else None for key in _DEFAULT_KEYS]
+    return _within_limit(LayerConfig([named, *alternates], defaults[0], defaults[1]))
+
+
+def _within_limit(config: LayerConfig) -> LayerConfig:
+    if sum(map(len, config.alternatives)) > MOST_NAMES:
+        raise CircleError(f"it has more than the limit of {MOST_NAMES:,} names")
+    return config
+
+
+def _entries_of(layer: object) -> list[list[Entry]]:
+    """The entries for a layer's own names, and then for each of its alternate lists."""
+    if not isinstance(layer, Mapping):
+        raise CircleError('expected an object, such as {"name": "conv", "dtype": "int16", "granularity": "channel"}')
+    if "name" not in layer and "names" not in layer:
+        raise CircleError(f"it has no 'name' and no 'names'; its keys can be {', '.join(_LAYER_KEYS)}")
+    dtype = _type_in(layer, "dtype")
+    is_per_channel = parse_granularity(_string(layer, "granularity")) if "granularity" in layer else None
+    names = [_string(layer, "name")] if "name" in layer else []
+    if "names" in layer:
+        names += _strings(layer, "names")
+    alternate = layer.get("alternate", {})
+    if not isinstance(alternate, Mapping):
+        raise CircleError("'alternate' must be an object with lists of names")
+    lists = [names, *(_strings(alternate, key) for key in alternate)]
+    return [[Entry(name, dtype, is_per_channel) for name in each] for each in lists]
+
+
+def _type_in(content: Mapping[str, Any], key: str) -> TensorType:
+    name = _string(content, key)
+    with about(f"'{key}'"):
+        return parse_type(name, allows_float=True)
+
+
+def _string(content: Mapping[str, Any], key: str) -> str:
+    value = content.get(key)
+    if not isinstance(value, str):
+        raise CircleError(f"'{key}' must be a string" if key in content else f"'{key}' is missing")
+    return value
+
+
+def _strings(content: Mapping[str, Any], key: str) -> list[str]:
+    values = content[key]
+    if not isinstance(values, list) or not all(isinstance(value, str) for value in values):
+        raise CircleError(f"'{key}' must be a list of strings")
+    return values

@@ -1,0 +1,107 @@
+"""The choices that make one quantizer differ from another. These are ours; `one` has ONE's."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from circle.ir import Operator, arrays
+from circle.ir.arrays import Array
+from circle.ir.quantization import round_half_away
+from circle.ops.scaling import Bounds, fixed_parameters
+from circle.quantization.integer.coding import Coding, Precision, scaling_of
+from circle.schema import TensorType
+
+_LEAST_SCALE = 1e-18
+# A bias leaves the other half of the sum's range to the products. LiteRT's 16-bit kernels sum in 48 bits.
+_LARGEST_BIAS = {TensorType.INT32: 2.0**30, TensorType.INT64: 2.0**38}
+
+
+class Conventions:
+    """The least error, within what runtimes expect: symmetric 8-bit weights, and equal scales where values move."""
+
+    # A join has all its data converted to the scale of its result.
+    aligns_joins = True
+    knows_masks = True
+    # An output keeps its name when an operator converts it.
+    keeps_output_names = True
+    # Otherwise, weights are rounded to the nearest step before the activations are measured.
+    compensates = True
+
+    def shares_scale(self, op: Operator) -> bool:
+        return scaling_of(op).is_shared
+
+    def narrows_data(self, op: Operator) -> bool:
+        """Whether data that only this operator reads takes the range of its result."""
+        return scaling_of(op).selects and len(op.outputs) == 1
+
+    def fixed(self, op: Operator, dtype: TensorType) -> Coding | None:
+        bounds = scaling_of(op).fixed
+        return None if bounds is None else Coding.of(dtype, *fixed_parameters(bounds, dtype))
+
+    def for_range(self, bounds: Bounds, dtype: TensorType) -> Coding:
+        low = min(bounds[0], 0)
+        high = max(bounds[1], 0)
+        if low == high:
+            high = 1
+        if dtype is TensorType.INT16:
+            return self.symmetric((low, high), dtype)
+        scale = max((high - low) / 255, _LEAST_SCALE)
+        return Coding.of(dtype, scale, arrays.integer_range(dtype)[0] + round(-low / scale))
+
+    def for_whole_numbers(self, coding: Coding, bounds: Bounds) -> Coding:
+        """The nearest coding whose scale is whole."""
+        scale = math.ceil(coding.scales[0])
+        lowest, highest = arrays.integer_range(coding.dtype)
+        # The spare steps go to both sides of the range.
+        middle = (min(bounds[0], 0) + max(bounds[1], 0)) / 2 / scale
+        zero_point = 0 if coding.dtype is TensorType.INT16 else round((lowest + highest) / 2 - middle)
+        return Coding.of(coding.dtype, scale, min(max(zero_point, lowest), highest))
+
+    def symmetric(self, bounds: Bounds, dtype: TensorType) -> Coding:
+        """For computed weights."""
+        return _symmetric(np.array([max(-bounds[0], bounds[1])]), dtype)
+
+    def for_weights(self, values: Array, axis: int, precision: Precision, least_scales: Array | None) -> Coding:
+        """`least_scales`, one for each channel, keep the bias within its type."""
+        lows, highs = extremes(values, axis if precision.is_per_channel else None)
+        dtype = TensorType.UINT8 if precision.dtype is TensorType.UINT8 else TensorType.INT8
+        peaks = np.maximum(-lows, highs)
+        if least_scales is not None:
+            peaks = np.maximum(peaks, 127 * (least_scales if precision.is_per_channel else least_scales.max()))
+        return _symmetric(peaks, dtype, axis if precision.is_per_channel else 0)
+
+    def for_parameter(self, op: Operator, values: Array, precision: Precision) -> Coding:
+        """For weights that have no bias to go with, such as PRELU's and RMS_NORM's."""
+        return self.symmetric((float(values.min()), float(values.max())), precision.dtype)
+
+    def steps(self, values: Array, coding: Coding) -> Array:
+        """The nearest stored numbers, as floats that may lie beyond the type."""
+        scales = coding.along(coding.scales, values.ndim)
+        exact = values.astype(np.float64) if coding.dtype in _LARGEST_BIAS else values
+        return round_half_away(exact / scales) + coding.along(coding.zero_points, values.ndim)
+
+
+def bias_type(data: TensorType) -> TensorType:
+    return TensorType.INT64 if data is TensorType.INT16 else TensorType.INT32
+
+
+def least_weight_scales(bias: Array, data: Coding) -> Array:
+    return np.abs(bias.reshape(-1)) / (data.scales[0] * _LARGEST_BIAS[bias_type(data.dtype)])
+
+
+def extremes(values: Array, axis: int | None) -> tuple[Array, Array]:
+    """The least and the greatest value of each channel, or of the whole, in double precision. They include zero."""
+    others = tuple([each for each in range(values.ndim) if each != axis])
+    lows = values.min(others, initial=0).astype(np.float64)
+    highs = values.max(others, initial=0).astype(np.float64)
+    return lows.reshape(-1), highs.reshape(-1)
+
+
+def _symmetric(peaks: Array, dtype: TensorType, axis: int = 0) -> Coding:
+    # Any scale holds a channel of zeros, and runtimes refuse extreme ones.
+    peaks = np.where(peaks > 0, peaks, peaks.max() or 1)
+    highest = 32767 if dtype is TensorType.INT16 else 127
+    zero_point = 128 if dtype is TensorType.UINT8 else 0
+    return Coding.of(dtype, np.maximum(peaks / highest, _LEAST_SCALE), zero_point, axis)

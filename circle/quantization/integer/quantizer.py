@@ -1,0 +1,145 @@
+"""The steps from a float model to an integer one."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from circle.analysis.facts import Facts
+from circle.ir import Graph, Model, arrays, copy_model
+from circle.ir.metadata import drop_positional_metadata
+from circle.ir.opcodes import Opcode
+from circle.passes import select_passes
+from circle.passes.cleanup.folding import FOLD_CONSTANTS
+from circle.passes.linear.scales import FOLD_SCALES
+from circle.passes.pipeline import run_passes
+from circle.quantization.integer.assigning import Assigner, Assignment
+from circle.quantization.integer.building import Built, ModelBuilder
+from circle.quantization.integer.coding import Precision, float_inputs
+from circle.quantization.integer.config import LayerConfig
+from circle.quantization.integer.constants import Constants
+from circle.quantization.integer.conventions import Conventions
+from circle.quantization.integer.fitting import give_way
+from circle.quantization.integer.interface import Interface, choose_interfaces
+from circle.quantization.integer.measuring import Measurements
+from circle.quantization.integer.precisions import Precisions, choose_precisions
+from circle.quantization.integer.ranges import Method
+from circle.quantization.integer.report import IntegerReport, OperatorReport
+from circle.quantization.integer.weights import compensate, rounded_for_now
+from circle.quantization.job import Progress
+from circle.quantization.walk import Carried, Series
+from circle.rewrite.rules import Policy
+from circle.support.errors import CircleError
+from circle.targets.target import Target
+
+ANY_TARGET = "any runtime"
+_CONVOLUTIONS = (Opcode.CONV_2D, Opcode.DEPTHWISE_CONV_2D, Opcode.TRANSPOSE_CONV)
+
+
+class Request(NamedTuple):
+    precision: Precision
+    method: Method
+    conventions: Conventions
+    config: LayerConfig
+    input_type: str
+    output_type: str
+    target: Target | None = None
+
+
+def quantize_to_integers(model: Model, request: Request, series: Sequence[Series], stage: Progress) -> IntegerReport:
+    """Change a sound model in place. After an error it is as it was."""
+    report = IntegerReport(request.target.name if request.target else ANY_TARGET)
+    if _has_foldable_batch_norm(model):
+        report.warnings.append("the model has batch norms that -O1 would fold; they cost time and accuracy in integers")
+    work = copy_model(model)
+    series = [_for_copy(each, model, work) for each in series]
+    if request.conventions.compensates:
+        journal = run_passes(work, [FOLD_CONSTANTS], request.target or Policy())
+        report.repairs += journal.summary_lines()
+    interfaces = choose_interfaces(work, request.input_type, request.output_type)
+    report.warnings += _uncalibrated_entries(work, series, interfaces)
+    precisions = choose_precisions(work, request.precision, request.config.precisions(work, request.precision))
+    measurements = _measure(work, request, precisions, series, stage)
+    precisions.heed(measurements)
+    builder = ModelBuilder(work, Constants(request.conventions), request.conventions.keeps_output_names)
+    while True:
+        assignment = Assigner(precisions.integer, measurements, request.conventions).assign(interfaces)
+        if not request.target or not give_way(request.target, builder.build(assignment), precisions, builder.detours):
+            break
+    if request.conventions.compensates:
+        compensate(work, assignment, builder.constants, series, stage("rounding the weights"))
+    built = builder.build(assignment)
+    _describe(report, built, precisions)
+    report.warnings += _clipped_biases(assignment)
+    report.warnings += drop_positional_metadata(built.model)
+    if request.target:
+        report.warnings += request.target.warnings(Facts(built.model), {})
+    for each in dataclasses.fields(model):
+        setattr(model, each.name, getattr(built.model, each.name))
+    return report
+
+
+def _for_copy(series: Series, model: Model, copy: Model) -> Series:
+    entry = copy.entry_points()[model.entry_points().index(series.entry)]
+    twins = dict(zip(series.entry.graph.tensors, entry.graph.tensors, strict=True))
+    carried = [Carried(twins[each.input], twins[each.output], each.append_axis) for each in series.carried]
+    return series._replace(entry=entry, carried=carried)
+
+
+def _measure(
+    model: Model, request: Request, precisions: Precisions, series: Sequence[Series], stage: Progress
+) -> Measurements:
+    conventions = request.conventions
+    measurements = Measurements(model, request.method, knows_masks=conventions.knows_masks)
+    with contextlib.ExitStack() as stack:
+        if not conventions.compensates:
+            stack.enter_context(rounded_for_now(model, precisions.integer, conventions))
+        measurements.take(series, stage("measuring the activations"))
+    return measurements
+
+
+def _has_foldable_batch_norm(model: Model) -> bool:
+    has_factor = any(op.opcode is Opcode.MUL for op in model.all_operators())
+    if not has_factor or not any(op.opcode in _CONVOLUTIONS for op in model.all_operators()):
+        return False
+    changes = run_passes(copy_model(model), select_passes(["O1"]), Policy()).changes()
+    return FOLD_SCALES.flag in changes
+
+
+def _uncalibrated_entries(
+    model: Model, series: Sequence[Series], interfaces: Mapping[Graph, Interface]
+) -> Iterator[str]:
+    calibrated = {each.entry.graph for each in series}
+    for entry in model.entry_points():
+        if entry.graph in calibrated:
+            continue
+        problem = f"no sample fits the signature '{entry.key or 'main'}'"
+        interface = interfaces[entry.graph]
+        if any(dtype is not None for dtype in (*interface.inputs, *interface.outputs)):
+            raise CircleError(f"{problem}, so its inputs and outputs have no ranges")
+        yield f"{problem}, so it stays in float"
+
+
+def _clipped_biases(assignment: Assignment) -> Iterator[str]:
+    for op, read in assignment.read.items():
+        for position, bias in float_inputs(op, "b").items():
+            coding = read[position]
+            reach = np.array(coding.scales) * float(arrays.integer_range(coding.dtype)[1])
+            if (np.abs(bias.numpy()).reshape(-1) > reach).any():
+                yield f"the bias '{bias.name}' is too large for {coding.dtype.name} at its scale, and was clipped"
+
+
+def _describe(report: IntegerReport, built: Built, precisions: Precisions) -> None:
+    for op in built.origins.values():
+        if op in precisions.integer:
+            dtype = precisions.integer[op].dtype.name.lower()
+            report.operators.append(OperatorReport(op.name, op.kind, dtype, precisions.coarsened.get(op)))
+        elif op in precisions.floating:
+            report.operators.append(OperatorReport(op.name, op.kind, "float32", precisions.floating[op]))
+    report.conversions = sum(op not in built.origins for op in built.model.all_operators())
+    if not precisions.integer:
+        report.warnings.append("no operator was quantized")

@@ -1,0 +1,190 @@
+"""Samples in the forms that ONE's tools take.
+
+- HDF5: the dataset `value/I/J` is input J of sample I. If `value` has the attribute `rawData`, it holds bytes.
+- A list file: each line is a sample, as the paths of a raw file for each input.
+- A directory: each file is a sample, with the raw bytes of its inputs one after another.
+
+Raw bytes take their types and shapes from the model.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from circle.ir import EntryPoint, Tensor, arrays, dtypes
+from circle.ir.arrays import Array
+from circle.support import limits
+from circle.support.errors import CircleError, StrPath, about, suggestion
+from circle.support.text import counted, read_text, shape_text
+
+_HDF5_MAGIC = b"\x89HDF\r\n\x1a\n"
+_IF_IT_IS_TEXT = "a text needs a tokenizer; name one with --tokenizer"
+_WORD = re.compile(r'"([^"]+)"|(\S+)')
+
+# A sample's name, and a function that reads its inputs.
+Found = tuple[str, Callable[[], list[Array]]]
+Entries = Sequence[EntryPoint]
+
+
+@dataclass(frozen=True)
+class RawSource:
+    """A path with one of ONE's names for its format."""
+
+    path: StrPath
+    data_format: str
+
+    def __post_init__(self) -> None:
+        if self.data_format not in _READERS:
+            known = ", ".join(_READERS)
+            raise CircleError(f"'{self.data_format}' is not one of {known}{suggestion(self.data_format, _READERS)}")
+
+    def samples(self, entries: Entries) -> list[Found]:
+        found = list(itertools.islice(_READERS[self.data_format](Path(self.path), entries), limits.SAMPLES + 1))
+        if len(found) > limits.SAMPLES:
+            raise CircleError(f"it has more than the limit of {limits.SAMPLES:,} samples")
+        return found
+
+
+def raw_format(path: Path) -> str | None:
+    """Which of these forms a path has. None for NumPy's files, and for a folder of them."""
+    if path.is_dir():
+        return None if any(each.suffix.lower() == ".npz" for each in path.iterdir()) else "directory"
+    if not path.is_file() or path.suffix.lower() in (".npz", ".npy"):
+        return None
+    with open(path, "rb") as file:
+        head = file.read(len(_HDF5_MAGIC))
+    if head == _HDF5_MAGIC or path.suffix.lower() in (".h5", ".hdf5"):
+        return "hdf5"
+    return None if head.startswith(b"PK\x03\x04") else "list"
+
+
+def _directory(folder: Path, entries: Entries) -> Iterator[Found]:
+    for path in sorted(folder.iterdir()):
+        if path.is_file() and not path.name.startswith("."):
+            yield str(path), functools.partial(_read_joined, path, entries)
+
+
+def _read_joined(path: Path, entries: Entries) -> list[Array]:
+    size = path.stat().st_size
+    for entry in entries:
+        sizes = [_byte_size(tensor) for tensor in entry.graph.inputs]
+        if sum(sizes) == size:
+            with open(path, "rb") as file:
+                return [_decoded(file.read(_byte_size(tensor)), tensor) for tensor in entry.graph.inputs]
+    raise CircleError(f"it has {size:,} bytes, and the model takes {_wanted(entries)}")
+
+
+def _list(path: Path, entries: Entries) -> Iterator[Found]:
+    for number, line in enumerate(read_text(path, limits.CONFIG_BYTES).split("\n"), start=1):
+        if line.strip():
+            yield f"{path}: line {number}", functools.partial(_read_line, line.strip(), path.parent, entries)
+
+
+def _read_line(line: str, folder: Path, entries: Entries) -> list[Array]:
+    # The path of a sample's only input may have spaces.
+    names = [line] if _located(line, folder) else [match[1] or match[2] for match in _WORD.finditer(line)]
+    paths = []
+    for name in names:
+        path = _located(name, folder)
+        if path is None:
+            raise CircleError(f"'{name[:200]}' is no file of raw values; {_IF_IT_IS_TEXT}")
+        paths.append(path)
+    tensors = _inputs_of_sizes([path.stat().st_size for path in paths], entries)
+    return [_decoded(path.read_bytes(), tensor) for path, tensor in zip(paths, tensors, strict=True)]
+
+
+def _located(name: str, folder: Path) -> Path | None:
+    """As in ONE, a path starts from the current folder; failing that, from the list's."""
+    return next((path for path in (Path(name), folder / name) if os.path.isfile(path)), None)
+
+
+def _hdf5(path: Path, entries: Entries) -> Iterator[Found]:
+    with _samples_group(path) as group:
+        count = len(group)
+    for index in range(count):
+        yield f"{path}: sample {index}", functools.partial(_read_hdf5, path, index, entries)
+
+
+def _read_hdf5(path: Path, index: int, entries: Entries) -> list[Array]:
+    with _samples_group(path) as group:
+        sample = _member(group, str(index), "Group")
+        datasets = [_member(sample, str(position), "Dataset") for position in range(len(sample))]
+        if any(each.is_virtual or each.external or each.dtype.kind not in "fiub" for each in datasets):
+            raise CircleError("it must hold numbers, within the file itself")
+        limits.check_allocation(sum(each.nbytes for each in datasets), "it")
+        values = [np.asarray(each[()]) for each in datasets]
+        if "rawData" not in group.attrs:
+            return values
+    tensors = _inputs_of_sizes([each.nbytes for each in values], entries)
+    return [_decoded(each.tobytes(), tensor) for each, tensor in zip(values, tensors, strict=True)]
+
+
+@contextmanager
+def _samples_group(path: Path) -> Iterator[Any]:
+    try:
+        import h5py
+    except ImportError:
+        raise CircleError("HDF5 needs 'h5py': pip install 'circle-toolchain[hdf5]'") from None
+    with about(path):
+        path.stat()
+    try:
+        with h5py.File(path, "r") as file:
+            yield _member(file, "value", "Group")
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError, OverflowError) as error:
+        raise CircleError(f"not a sound HDF5 file: {error}") from None
+
+
+def _member(group: Any, name: str, kind: str) -> Any:
+    """A group or a dataset. Links are not followed, as they can lead to other files."""
+    import h5py
+
+    if not isinstance(group.get(name, getlink=True), h5py.HardLink) or not isinstance(group[name], getattr(h5py, kind)):
+        raise CircleError(f"it has no {kind.lower()} '{group.name.rstrip('/')}/{name}'")
+    return group[name]
+
+
+def _inputs_of_sizes(sizes: list[int], entries: Entries) -> Sequence[Tensor]:
+    for entry in entries:
+        if [_byte_size(tensor) for tensor in entry.graph.inputs] == sizes:
+            return entry.graph.inputs
+    listed = " and ".join(f"{size:,}" for size in sizes[:8])
+    raise CircleError(f"it has {counted(len(sizes), 'input')} of {listed} bytes; the model takes {_wanted(entries)}")
+
+
+def _wanted(entries: Entries) -> str:
+    def describe(tensor: Tensor) -> str:
+        return f"{_byte_size(tensor):,} for '{tensor.name}' ({tensor.dtype.name} {shape_text(tensor.shape)})"
+
+    return ", or ".join(" and ".join(map(describe, entry.graph.inputs)) for entry in entries)
+
+
+def _raw_shape(tensor: Tensor) -> tuple[int, ...]:
+    """As in ONE, an unknown dimension counts as 1."""
+    return tuple([1 if size is None else size for size in tensor.shape])
+
+
+def _byte_size(tensor: Tensor) -> int:
+    size = dtypes.byte_size(tensor.dtype, _raw_shape(tensor))
+    if size is None or tensor.dtype in dtypes.PACKED_BITS:
+        raise CircleError(f"input '{tensor.name}' is {tensor.dtype.name}, which has no raw form")
+    limits.check_allocation(size, f"input '{tensor.name}'")
+    return size
+
+
+def _decoded(data: bytes, tensor: Tensor) -> Array:
+    if len(data) != _byte_size(tensor):
+        raise CircleError("it changed while it was read")
+    return np.frombuffer(data, arrays.numpy_dtype(tensor.dtype)).reshape(_raw_shape(tensor))
+
+
+_READERS = {"h5": _hdf5, "hdf5": _hdf5, "list": _list, "filelist": _list, "dir": _directory, "directory": _directory}

@@ -1,0 +1,72 @@
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+import click
+
+from circle.onecc.running import TOOL_NAMES, run_file, run_tool
+from circle.onecc.steps import Console
+from circle.support.errors import suggestion
+
+from .common import command, say, warn
+from .progress import progress
+
+_SHORT_KEYS = {"-i": "input_path", "-o": "output_path"}
+
+
+@command("onecc", "-C model.cfg", "optimize -C model.cfg -O1", "quantize -i in.circle -o out.circle --input_data in.h5")
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="[TOOL [--KEY [VALUE]]...]")
+@click.option("-C", "--config", metavar="FILE", help="ONE's .cfg file.")
+@click.option("-O", "level", metavar="1", help="-O1 adds the usual optimizations, as include=O1 does.")
+@click.option("-V", "--verbose", is_flag=True, expose_value=False, hidden=True)
+def main(words: tuple[str, ...], config: str | None, level: str | None) -> None:
+    """Run a .cfg file of ONE, with ONE's defaults and arithmetic.
+
+    TOOL runs one section: import tflite, optimize, quantize, partition or pack. Its keys may be given as options.
+    """
+    console = Console(say, warn, progress.stage)
+    groups = [f"O{level}"] if level else []
+    tool_words = list(itertools.takewhile(lambda word: not word.startswith("-"), words))
+    keys = _keys(words[len(tool_words) :])
+    if tool_words:
+        run_tool(_tool_name(tool_words), config, keys, groups, console)
+    elif keys:
+        raise click.UsageError(f"--{next(iter(keys))} is no option of onecc itself; a key needs a TOOL before it")
+    elif config is None:
+        raise click.UsageError("name a .cfg file with -C, or a TOOL")
+    else:
+        run_file(config, groups, console)
+
+
+# Whatever click does not know is a key of the tool.
+main.context_settings = {**main.context_settings, "ignore_unknown_options": True}
+
+
+def _tool_name(words: Sequence[str]) -> str:
+    name = "-".join(["one", *words])
+    if name not in TOOL_NAMES:
+        known = [each.removeprefix("one-").replace("-", " ") for each in TOOL_NAMES]
+        raise click.UsageError(f"unknown tool '{' '.join(words)}'{suggestion(' '.join(words), known)}")
+    return name
+
+
+def _keys(words: Sequence[str]) -> dict[str, str]:
+    """`--key value`, `--key=value`, or `--key` for a switch."""
+    keys: dict[str, str] = {}
+    waiting = None
+    for word in words:
+        if word.startswith("--") or word in _SHORT_KEYS:
+            key, equals, value = _SHORT_KEYS.get(word, word[2:]).partition("=")
+            if key in keys:
+                raise click.UsageError(f"--{key} is given twice")
+            keys[key] = value if equals else "True"
+            waiting = None if equals else key
+        elif waiting:
+            keys[waiting] = word
+            waiting = None
+        else:
+            raise click.UsageError(f"'{word}' is no option, and follows no key")
+    if waiting in _SHORT_KEYS.values():
+        raise click.UsageError(f"--{waiting} needs a path")
+    return keys
