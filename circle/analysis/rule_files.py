@@ -82,7 +82,7 @@ def _statements(text: str) -> Iterator[tuple[int, str]]:
 
 
 def _unquoted(word: str) -> str:
-    return word[1:-1] if word[:1] in ('"', "'") else word
+    return word[1:-1] if word[:1] in ('"', "'") else re.sub(r"\\(.)", r"\1", word)
 
 
 def _parse_rule(line: str, place: str) -> RuleLine:
