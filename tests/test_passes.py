@@ -38,23 +38,29 @@ from circle.passes import PASSES
 
 
 def ones_cases():
-    cases = [
-        (name, flags)
-        for name, flags in read_json(SUITE / "passes.json").items()
-        if all(f.replace("_", "-") in PASSES for f in flags)
-    ]
-    assert len(cases) == 61
+    cases = list(read_json(SUITE / "passes.json").items())
+    assert len(cases) == 98
     return cases
+
+
+# Rounding is all that these remove, so their values change.
+UNROUNDED = ("Net_Conv_FakeQuant_000", "Net_Conv_QuantDequant_000")
 
 
 @each(("name", "flags"), ones_cases, lambda value: value if isinstance(value, str) else "")
 def test_ones_cases_pass_their_rules(name, flags, tmp_path):
-    source, output = SUITE / "recipes" / name / "expected.circle", tmp_path / "out.circle"
-    cli("circle2circle", *(f"--{flag}" for flag in flags), "--verify", source, output)
-    cli("circle-verify", output, "--rules", source.with_name("test.rule"))
+    folder = SUITE / "recipes" / name
+    source = folder / "expected.circle"
+    output = tmp_path / "out.circle"
+    if not source.exists():
+        source = tmp_path / "source.circle"
+        circle.save(circle.load_recipe(folder / "test.recipe"), source)
+    checks = [] if name in UNROUNDED else ["--verify"]
+    cli("circle2circle", *(f"--{flag}" for flag in flags), *checks, source, output)
+    cli("circle-verify", output, "--rules", folder / "test.rule")
     model = circle.load(output)
     assert interface(model) == interface(circle.load(source))
-    if values_path(source).exists():
+    if values_path(source).exists() and name not in UNROUNDED:
         inputs, expected = stored_values(source)
         assert matches_litert(model, run(model, inputs), expected)
 
@@ -407,7 +413,7 @@ def test_flags(tmp_path):
     listed = cli("circle2circle", "--list-passes").stdout
     assert [line.split()[0] for line in listed.splitlines()] == [f"--{flag}" for flag in PASSES]
     for flags in (
-        ["--fuse_instnorm"],
+        ["--fuse_bcq"],
         ["--fuse-rope", "--decompose-rope"],
         ["--target", "npu"],
         ["--input-shape", "x"],

@@ -17,6 +17,7 @@ from circle.ops import (  # noqa: F401  Importing a family declares its operator
     rope,
     selection,
     slicing,
+    tensorflow,
 )
 from circle.ops.registry import DECLARATIONS, Declaration, declaration_of
 

@@ -13,6 +13,8 @@ import numpy as np
 from circle.analysis.axes import RESHAPES
 from circle.ir import Operator, Tensor, arrays, dtypes
 from circle.ir.opcodes import Opcode
+from circle.ops.registry import fused_activation
+from circle.rewrite.activations import with_activation
 from circle.rewrite.build import Build
 from circle.rewrite.rules import Replacement, Rule
 from circle.rewrite.scope import Allow, Declined, Scope
@@ -28,9 +30,11 @@ class Match(NamedTuple):
     bound: dict[str, Any]
     ops: tuple[Operator, ...] = ()
     fault: str | None = None
+    # The operators whose fused activation the pattern names.
+    activated: tuple[Operator, ...] = ()
 
     def binding(self, name: str, value: object) -> Match:
-        return Match(self.scope, {**self.bound, name: value}, self.ops, self.fault)
+        return Match(self.scope, {**self.bound, name: value}, self.ops, self.fault, self.activated)
 
     def agreeing(self, name: str, value: object) -> Iterator[Match]:
         """This match with `name` bound to `value`, unless it is bound to something else."""
@@ -38,7 +42,7 @@ class Match(NamedTuple):
             yield self.binding(name, value)
 
     def through(self, op: Operator) -> Match:
-        return Match(self.scope, self.bound, (*self.ops, op), self.fault or self.scope.obstacle(op))
+        return Match(self.scope, self.bound, (*self.ops, op), self.fault or self.scope.obstacle(op), self.activated)
 
 
 class Pattern:
@@ -57,7 +61,7 @@ class Pattern:
         return None
 
     def __add__(self, other: Pattern | float) -> Pattern:
-        return Op(Opcode.ADD, self, other) | Op(Opcode.ADD, other, self)
+        return either_order(Opcode.ADD, self, other)
 
     def __radd__(self, other: float) -> Pattern:
         return self + other
@@ -230,7 +234,13 @@ class Op(Pattern):
             if agreed is None:
                 return None
             so_far = agreed
+        if "fused_activation_function" in self.options:
+            return so_far._replace(activated=(*so_far.activated, op))
         return so_far
+
+
+def either_order(opcode: Opcode, first: Pattern | float, second: Pattern | float, **options: Any) -> Pattern:
+    return Op(opcode, first, second, **options) | Op(opcode, second, first, **options)
 
 
 class AnyOf(Pattern):
@@ -322,28 +332,38 @@ def _product_of(factors: Sequence[Pattern]) -> Pattern:
 
 
 def rule(
-    pattern: Pattern, *, allow: Collection[Allow] = (), needs: Collection[Opcode] = (), must_shrink: bool = False
+    pattern: Pattern,
+    *,
+    allow: Collection[Allow] = (),
+    needs: Collection[Opcode] = (),
+    must_shrink: bool = False,
+    activations: bool = False,
 ) -> Callable[[Callable[..., Replacement]], Rule]:
     """A rule from a pattern and a function, which gets `build` and the pattern's names.
 
     The function is called only if the rule allows every operator of the match, and nothing outside
     reads one of its intermediates. `needs` are opcodes of which a match has at least one.
+    With `activations`, an operator may have the fused activation that the pattern names. The last one may have
+    any, which then follows what the function gives.
     """
+    allowed = frozenset([*allow, Allow.ACTIVATION] if activations else allow)
 
     def decorate(rewrite: Callable[..., Replacement]) -> Rule:
-        apply = functools.partial(_rewrite_first_match, pattern, rewrite)
-        return Rule(apply, frozenset(pattern.roots), frozenset(allow), must_shrink, frozenset(needs), explains=True)
+        apply = functools.partial(_rewrite_first_match, pattern, rewrite, activations)
+        return Rule(apply, frozenset(pattern.roots), allowed, must_shrink, frozenset(needs), explains=True)
 
     return decorate
 
 
 def _rewrite_first_match(
-    pattern: Pattern, rewrite: Callable[..., Replacement], build: Build, root: Operator
+    pattern: Pattern, rewrite: Callable[..., Replacement], activations: bool, build: Build, root: Operator
 ) -> Replacement:
     reason = None
     for match in pattern.match(root.outputs[0], Match(build.scope, {})):
         try:
             _require_clean(match, root)
+            if activations:
+                return _rewrite_with_activations(rewrite, build, match, root)
             return rewrite(build, **match.bound)
         except Declined as declined:
             # The reason of a match that got as far as the function says the most.
@@ -352,6 +372,18 @@ def _rewrite_first_match(
     if reason:
         raise reason
     return None
+
+
+def _rewrite_with_activations(
+    rewrite: Callable[..., Replacement], build: Build, match: Match, root: Operator
+) -> Replacement:
+    for op in match.ops:
+        if op is not root and op not in match.activated and fused_activation(op):
+            raise Declined(f"the {op.kind} '{op.name}' has a fused {fused_activation(op).name}")
+    result = rewrite(build, **match.bound)
+    if not isinstance(result, Tensor) or root in match.activated:
+        return result
+    return with_activation(build, result, fused_activation(root))
 
 
 def _require_clean(match: Match, root: Operator) -> None:

@@ -4,14 +4,12 @@ import random
 from typing import NamedTuple
 
 import circle
-from circle.passes import OPPOSITES, PASSES
-
-# Passes that change values or the interface on purpose, and so have tests of their own.
-UNJUDGED_PASSES = set()
+from circle.passes import O1, OPPOSITES, PASSES
 
 
 def judged_passes():
-    return [flag for flag in PASSES if flag not in UNJUDGED_PASSES]
+    """Passes with a caveat change values or the interface on purpose, and have tests of their own."""
+    return [flag for flag, each in PASSES.items() if not each.caveat]
 
 
 class Treatment(NamedTuple):
@@ -34,7 +32,10 @@ class Treatment(NamedTuple):
 
 def _some_passes(chance):
     share = chance.choice([0.15, 0.4, 0.7])
-    flags = [flag for flag in judged_passes() if chance.random() < share]
+    # The passes of O1 have the odd seeds to themselves, and here they would take the work of the others.
+    others_only = chance.random() < 0.4
+    shares = {flag: 0.8 * (PASSES[flag] not in O1) if others_only else share for flag in judged_passes()}
+    flags = [flag for flag in shares if chance.random() < shares[flag]]
     # A decomposition wins over its fusion, since it gets no other chance.
     undone = {OPPOSITES.get(flag) for flag in flags}
     return [flag for flag in flags if flag not in undone]

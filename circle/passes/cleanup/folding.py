@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 
 import numpy as np
 
 from circle.analysis.axes import RESHAPES
 from circle.analysis.facts import FOLDING_BYTES, Facts
 from circle.ir import Operator, Tensor, dtypes
+from circle.ir.arrays import Array
 from circle.ir.buffer import Buffer
 from circle.ir.opcodes import Opcode
+from circle.ir.quantization import to_real
 from circle.passes.cleanup.keys import operator_key
+from circle.passes.growth import GROWTH_BYTES, require_no_growth
 from circle.rewrite.build import Build
-from circle.rewrite.rules import Pass, Rule, on
+from circle.rewrite.rules import Pass, Replacement, Rule, on
 from circle.rewrite.scope import EVERYTHING, Allow, Declined, require
 from circle.schema import TensorType
 
-# A result may outgrow the constants that it frees by this much, which buys one operator fewer.
-GROWTH_BYTES = 1024
 _INDEX_TYPES = (TensorType.INT32, TensorType.INT64)
 
 
@@ -29,7 +30,8 @@ class Folder:
     weight counts as freed only if every operator that reads it is folded alike.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, *, may_grow: bool = False) -> None:
+        self._may_grow = may_grow
         self._results: dict[Hashable, list[Tensor]] = {}
         # Results that other operators will ask for. They are not folded further until all have.
         self._awaited: set[Buffer | None] = set()
@@ -61,8 +63,8 @@ class Folder:
         facts = build.scope.facts
         buffers = {tensor.buffer for tensor in op.operands if tensor.buffer}
         freed = [buffer for buffer in buffers if _is_read_only_by(facts, buffer, op, key)]
-        growth = size - sum(map(len, freed))
-        require(growth <= GROWTH_BYTES, f"the model would grow by {growth:,} bytes")
+        if not self._may_grow:
+            require_no_growth(size - sum(map(len, freed)))
         results = self._results[key] = _computed(build, op)
         if any(reader is not op for buffer in freed for reader in facts.readers(buffer)):
             self._awaited.update(result.buffer for result in results)
@@ -118,12 +120,51 @@ def fold_index_arithmetic(build: Build, op: Operator) -> list[Tensor] | None:
     return results
 
 
-def _fold_only(opcode: Opcode) -> Pass:
+@on(Opcode.CUSTOM, allow=[Allow.ANY_TYPE])
+def fold_add_v2(build: Build, op: Operator) -> Replacement:
+    return Folder().rule().apply(build, op) if op.custom_code == "AddV2" else None
+
+
+def _expanding_rules(opcode: Opcode) -> list[Rule]:
+    """For DENSIFY and DEQUANTIZE. The values are made when they are saved, one constant at a time."""
+    made: dict[Hashable, Buffer] = {}
+
+    @on(opcode, allow=EVERYTHING)
+    def expand(build: Build, op: Operator) -> Tensor | None:
+        (source,) = op.operands
+        (result,) = op.outputs
+        if not source.is_constant or not source.buffer or source.compression_type:
+            return None
+        require(source.dtype in dtypes.STORAGE, f"'{source.name}' is {source.dtype.name}")
+        stored = source.copy()
+
+        def values() -> Iterator[Array]:
+            yield to_real(stored.numpy(), stored) if opcode is Opcode.DEQUANTIZE else stored.numpy()
+
+        constant = build.constant_like(result, shape=source.shape)
+        constant.set_data(values)
+        constant.buffer = made.setdefault(operator_key(op), constant.buffer or Buffer())
+        return constant
+
+    return [expand]
+
+
+def _fold_only(opcode: Opcode, name: str = "", *, may_grow: bool = False) -> Pass:
     return Pass(
-        f"fold-{opcode.name.lower().replace('_', '-')}",
+        f"fold-{name or opcode.name.lower().replace('_', '-')}",
         f"folded {{}} {opcode.name}",
-        f"A {opcode.name} of constants becomes a constant.",
-        lambda: [Folder().rule(opcode)],
+        f"A {opcode.name} of constants becomes a constant{', even a larger one' if may_grow else ''}.",
+        lambda: [Folder(may_grow=may_grow).rule(opcode)],
+        part_of="" if may_grow else FOLD_CONSTANTS.flag,
+    )
+
+
+def _expand_only(opcode: Opcode) -> Pass:
+    return Pass(
+        f"fold-{opcode.name.lower()}",
+        f"folded {{}} {opcode.name}",
+        f"A {opcode.name} of a constant becomes a constant, which is larger.",
+        lambda: _expanding_rules(opcode),
     )
 
 
@@ -145,5 +186,18 @@ FOLD_SHAPE = Pass(
 FOLD_SHAPE_ARITHMETIC = Pass(
     "fold-shape-arithmetic", "folded {} shape operator(s)", "", [fold_shape, fold_index_arithmetic]
 )
-FOLD_MUL = _fold_only(Opcode.MUL)
-FOLD_FULLY_CONNECTED = _fold_only(Opcode.FULLY_CONNECTED)
+BY_OPCODE = (
+    Pass(
+        "fold-add-v2",
+        "folded {} AddV2",
+        "The custom AddV2 of constants becomes a constant.",
+        [fold_add_v2],
+        part_of=FOLD_CONSTANTS.flag,
+    ),
+    _fold_only(Opcode.DEPTHWISE_CONV_2D, "dwconv"),
+    *map(_fold_only, (Opcode.FULLY_CONNECTED, Opcode.GATHER, Opcode.MUL, Opcode.RESHAPE, Opcode.SQUEEZE)),
+    _fold_only(Opcode.CAST, may_grow=True),
+    _fold_only(Opcode.SPARSE_TO_DENSE, may_grow=True),
+    _expand_only(Opcode.DENSIFY),
+    _expand_only(Opcode.DEQUANTIZE),
+)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
+
 from circle.ir import Operator, Tensor
 from circle.ir.opcodes import Opcode
 from circle.ops.shapes import broadcast_shapes
+from circle.passes.layout.reshapes import takes_everything
 from circle.rewrite.build import Build
 from circle.rewrite.rules import Pass, on
-from circle.rewrite.scope import Allow, require
+from circle.rewrite.scope import Allow, Scope, require
 
 _EITHER_SIDE = (1, 0)
 _RIGHT_SIDE = (1,)
@@ -47,10 +50,46 @@ def remove_cast(build: Build, op: Operator) -> Tensor | None:
     return x if x.dtype is op.outputs[0].dtype else None
 
 
+def _unless_idle(
+    flag: str, summary: str, opcodes: Sequence[Opcode], is_idle: Callable[[Scope, Operator], bool]
+) -> Pass:
+    @on(*opcodes, allow=[Allow.ANY_TYPE, Allow.QUANTIZED])
+    def remove(build: Build, op: Operator) -> Tensor | None:
+        scope = build.scope
+        x = op.operands[1] if op.opcode is Opcode.SPLIT else op.operands[0]
+        keeps_shape = len(op.outputs) == 1 and scope.shape(x) == scope.shape(op.outputs[0])
+        return x if keeps_shape and is_idle(scope, op) else None
+
+    return Pass(f"remove-unnecessary-{flag}", f"removed {{}} {opcodes[0].name}", summary, [remove])
+
+
+def _pads_nothing(scope: Scope, op: Operator) -> bool:
+    margins = scope.specs.integers(op.operands[1])
+    return margins is not None and not any(margins)
+
+
+def _is_whole_slice(scope: Scope, op: Operator) -> bool:
+    """A slice that drops one axis of 1 and adds another may seem to keep a shape with unknown sizes."""
+    changes_axes = op.opcode is Opcode.STRIDED_SLICE and (op.option("shrink_axis_mask") or op.option("new_axis_mask"))
+    return not changes_axes and takes_everything(scope, op)
+
+
 PASSES = (
     _neutral_operand(Opcode.ADD, 0, _EITHER_SIDE),
     _neutral_operand(Opcode.SUB, 0, _RIGHT_SIDE),
     _neutral_operand(Opcode.MUL, 1, _EITHER_SIDE),
     _neutral_operand(Opcode.DIV, 1, _RIGHT_SIDE),
     Pass("remove-unnecessary-cast", "removed {} CAST", "CAST to the same type is removed.", [remove_cast]),
+    _unless_idle("slice", "A SLICE that takes everything is removed.", [Opcode.SLICE], _is_whole_slice),
+    _unless_idle(
+        "strided-slice", "A STRIDED_SLICE that takes everything is removed.", [Opcode.STRIDED_SLICE], _is_whole_slice
+    ),
+    _unless_idle("split", "A split into one piece is removed.", [Opcode.SPLIT, Opcode.SPLIT_V], lambda *_: True),
+    _unless_idle(
+        "concatenation",
+        "A CONCATENATION of one tensor is removed.",
+        [Opcode.CONCATENATION],
+        lambda _, op: len(op.inputs) == 1,
+    ),
+    _unless_idle("pad", "Padding by nothing is removed.", [Opcode.PAD, Opcode.PADV2, Opcode.MIRROR_PAD], _pads_nothing),
 )

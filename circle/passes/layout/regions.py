@@ -20,9 +20,9 @@ from circle.ir import Operator, Shape, Tensor, dtypes
 from circle.ir.opcodes import Opcode
 from circle.ir.quantization import is_per_tensor
 from circle.ops.shapes import at_rank, product, static
-from circle.passes.cleanup.folding import GROWTH_BYTES
+from circle.passes.growth import GROWTH_BYTES
 from circle.passes.layout.orders import HANDLERS, REDUCTIONS, Order, Reordered, inverse
-from circle.passes.layout.reshapes import as_reshape, has_constant_target, keeps_sequence
+from circle.passes.layout.reshapes import as_reshape, has_constant_target, keeps_sequence, mean_the_same
 from circle.rewrite.build import Build
 from circle.rewrite.rules import Pass, Rule, on
 from circle.rewrite.scope import Allow, Scope
@@ -40,9 +40,14 @@ def _reordered(scope: Scope, op: Operator, order: Order) -> Reordered | None:
     if max(len(scope.shape(tensor)) for tensor in (data, op.outputs[0])) != len(order):
         return None
     reordered = handler(scope, op, order)
-    if reordered is None or not all(_can_follow(scope, op, op.operands[i], order) for i in reordered.data):
+    if reordered is None or not all(_can_follow(scope, op, x, order) for x in _data(op, reordered)):
         return None
     return reordered
+
+
+def _data(op: Operator, reordered: Reordered) -> list[Tensor]:
+    operands = op.operands
+    return [operands[position] for position in reordered.data]
 
 
 def _can_follow(scope: Scope, op: Operator, operand: Tensor, order: Order) -> bool:
@@ -72,7 +77,7 @@ def _grown(scope: Scope, start: Tensor, order: Order, *, upstream_too: bool) -> 
             if reordered is None:
                 continue
             region[op] = reordered
-            reached = [*(op.operands[i] for i in reordered.data), *op.outputs] if upstream_too else op.outputs
+            reached = [*_data(op, reordered), *op.outputs] if upstream_too else op.outputs
             tensors += [each for each in reached if not each.is_constant and len(scope.shape(each)) == len(order)]
     return region
 
@@ -90,7 +95,7 @@ def transposed(build: Build, x: Tensor, order: Sequence[int]) -> Tensor:
     scope = build.scope
     before = scope.producer(x, Opcode.TRANSPOSE)
     earlier_order = permutation(scope.specs, before) if before else None
-    if before and earlier_order and before.operands[0].quantization == x.quantization:
+    if before and earlier_order and mean_the_same(before.operands[0], x):
         return transposed(build, before.operands[0], [earlier_order[axis] for axis in order])
     if list(order) == sorted(order):
         return x
@@ -163,7 +168,11 @@ class _Relayout:
 
     def _reads_new(self, reader: Operator, old: Tensor) -> bool:
         reordered = self._region.get(reader)
-        return reordered is not None and all(i in reordered.data for i, x in enumerate(reader.inputs) if x is old)
+        if reordered is None:
+            return False
+        # An input that is not data, such as the fill of PADV2, stays the old tensor.
+        is_all_data = len(reordered.data) == len(reader.inputs)
+        return is_all_data or all(i in reordered.data for i, x in enumerate(reader.inputs) if x is old)
 
     def _moved(self, reader: Operator, old: Tensor, back: Order) -> Tensor | None:
         """The result of a TRANSPOSE or a RESHAPE, straight from the new tensor."""
@@ -171,7 +180,7 @@ class _Relayout:
         new = self._new[old]
         if reader.opcode not in (Opcode.TRANSPOSE, Opcode.RESHAPE) or not scope.shows(reader):
             return None
-        if reader.operands[0] is not old or reader.outputs[0].quantization != old.quantization:
+        if reader.operands[0] is not old or not mean_the_same(reader.outputs[0], old):
             return None
         if reader.opcode is Opcode.TRANSPOSE:
             order = permutation(scope.specs, reader)
@@ -215,7 +224,7 @@ def _sinking_rule(*opcodes: Opcode) -> Rule:
             return None
         order = inverse(orders[0])
         reordered = _reordered(scope, op, order)
-        if reordered is None or any(op.operands.index(x) not in reordered.data for x in computed):
+        if reordered is None or not set(computed).issubset(_data(op, reordered)):
             return None
         return _Relayout(build, {op: reordered}, order).replacements() or None
 

@@ -8,12 +8,18 @@ from circle.analysis.axes import permutation, slice_index
 from circle.analysis.symbols import Symbols
 from circle.ir import Operator, Shape, Tensor
 from circle.ir.opcodes import Opcode
+from circle.passes.layout.orders import UNARY
 from circle.rewrite.build import Build
-from circle.rewrite.rules import Pass, on
+from circle.rewrite.rules import Pass, Rule, on
 from circle.rewrite.scope import Allow, Scope
 
 # Moving data works alike for every type.
 MOVABLE = (Allow.ANY_TYPE,)
+
+
+def mean_the_same(first: Tensor, second: Tensor) -> bool:
+    """Whether a stored number stands for the same real one in both. On a float, a range is only a note."""
+    return first.quantization == second.quantization or not (first.is_quantized or second.is_quantized)
 
 
 def has_constant_target(scope: Scope, op: Operator) -> bool:
@@ -78,6 +84,38 @@ def takes_everything(scope: Scope, op: Operator) -> bool:
     return True
 
 
+def _forward_rule(*, must_shrink: bool) -> Rule:
+    @on(*UNARY, allow=MOVABLE, must_shrink=must_shrink)
+    def forward_reshape(build: Build, op: Operator) -> dict[Tensor, Tensor] | None:
+        """A run of unary operators after a RESHAPE moves before it. A RESHAPE after the run then merges with it."""
+        scope = build.scope
+        reshape = scope.producer(op.operands[0], Opcode.RESHAPE)
+        if reshape is None or not scope.only_reader(op.operands[0]):
+            return None
+        last = op
+        result = build.changed(op, reshape.operands[0])
+        while (reader := scope.only_reader(last.outputs[0])) and reader.opcode in UNARY:
+            last = reader
+            result = build.changed(reader, result)
+        is_reshaped_again = reader and reader.opcode is Opcode.RESHAPE and reader.operands[0] is last.outputs[0]
+        if reader and is_reshaped_again and has_constant_target(scope, reader):
+            return {reader.outputs[0]: as_reshape(build, reader, result)}
+        return {last.outputs[0]: build.changed(reshape, result, *reshape.inputs[1:])}
+
+    return forward_reshape
+
+
+@on(Opcode.SPLIT_V, allow=[Allow.ANY_TYPE, Allow.QUANTIZED])
+def substitute_split(build: Build, op: Operator) -> list[Tensor] | None:
+    scope = build.scope
+    x, _, axis_operand = op.operands
+    axis = scope.specs.integers(axis_operand)
+    sizes = {scope.shape(piece)[axis[0]] for piece in op.outputs} if axis else {None}
+    if axis is None or len(sizes) > 1 or not all(sizes):
+        return None
+    return build.multi_op(Opcode.SPLIT, axis[0] % len(scope.shape(x)), x, like=op.outputs, num_splits=len(op.outputs))
+
+
 def _substitute(
     opcode: Opcode, condition: str = "", applies: Callable[[Scope, Operator], bool] = lambda *_: True
 ) -> Pass:
@@ -102,6 +140,26 @@ SUBSTITUTIONS = (
     _substitute(Opcode.PACK, "It has one input", lambda _, op: len(op.inputs) == 1),
     _substitute(Opcode.STRIDED_SLICE, "It takes every element, in order", takes_everything),
     _substitute(Opcode.TRANSPOSE, "It moves only dimensions of 1", _moves_only_ones),
+)
+SPLIT_V_TO_SPLIT = Pass(
+    "substitute-splitv-to-split",
+    "turned {} SPLIT_V into SPLIT",
+    "SPLIT_V becomes SPLIT.",
+    [substitute_split],
+    condition="Its pieces are equal",
+)
+RESHAPES_AROUND_UNARY = Pass(
+    "merge-reshapes-around-unaryop",
+    "merged {} RESHAPE through unary operators",
+    "The reshapes before and after a run of unary operators become one, or none.",
+    [_forward_rule(must_shrink=True)],
+)
+FORWARD_RESHAPES = Pass(
+    "forward-reshape-to-unaryop",
+    "moved {} RESHAPE forward",
+    "A RESHAPE moves past the unary operators after it, even if it merges with nothing there.",
+    [_forward_rule(must_shrink=False)],
+    condition="Nothing else uses the reshape",
 )
 MERGE_RESHAPES = Pass(
     "remove-redundant-reshape",

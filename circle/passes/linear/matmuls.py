@@ -8,12 +8,14 @@ from circle.analysis.axes import permutation
 from circle.ir import Operator, Shape, Tensor
 from circle.ir.opcodes import Opcode
 from circle.ops.shapes import product
+from circle.rewrite.activations import with_activation
 from circle.rewrite.build import Build
 from circle.rewrite.rules import Pass, on
 from circle.rewrite.scope import Allow, Scope
 
 _ADJOINTS = ("adjoint_lhs", "adjoint_rhs")
 _KEEP_NUM_DIMS_VERSION = 5
+_DECODING = (Opcode.DEQUANTIZE, Opcode.DENSIFY, Opcode.CAST, Opcode.RESHAPE, Opcode.TRANSPOSE)
 
 
 def is_static(scope: Scope, *tensors: Tensor) -> bool:
@@ -105,6 +107,34 @@ def skip_row_reshapes(build: Build, op: Operator) -> Tensor | None:
     return build.changed(layer, found.x, *layer.inputs[1:], version=version, keep_num_dims=found.keep_num_dims)
 
 
+@on(Opcode.FULLY_CONNECTED, allow=[Allow.ACTIVATION])
+def multiply_computed_weights(build: Build, layer: Operator) -> Tensor | None:
+    scope = build.scope
+    x, weights, *bias = layer.operands
+    if not _depends_on_inputs(weights) or layer.option("weights_format"):
+        return None
+    if not layer.option("keep_num_dims") or len(scope.shape(x)) < 2:
+        x = build.reshape(x, (product(scope.shape(layer.outputs[0])[:-1]), scope.shape(weights)[1]))
+    result = build.op(Opcode.BATCH_MATMUL, x, weights, adjoint_rhs=True)
+    if bias:
+        result = build.op(Opcode.ADD, result, build.reshape(bias[0], scope.shape(weights)[:1]))
+    result = with_activation(build, result, layer.option("fused_activation_function"))
+    return build.reshape(result, scope.shape(layer.outputs[0]))
+
+
+def _depends_on_inputs(weights: Tensor) -> bool:
+    """Weights that are only decoded or rearranged from a constant are still weights."""
+    while weights.producer and weights.producer.opcode in _DECODING:
+        weights = weights.producer.operands[0]
+    return not weights.is_constant
+
+
+COMPUTED_WEIGHTS = Pass(
+    "replace-non-const-fc-with-batch-matmul",
+    "turned {} FULLY_CONNECTED into BATCH_MATMUL",
+    "FULLY_CONNECTED with computed weights becomes BATCH_MATMUL, followed by its bias and activation.",
+    [multiply_computed_weights],
+)
 ADJOINTS = Pass(
     "fuse-transpose-with-batch-matmul",
     "fused {} TRANSPOSE into BATCH_MATMUL",

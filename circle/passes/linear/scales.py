@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,11 +23,15 @@ from circle.passes.linear.steps import (
     step_of,
 )
 from circle.passes.linear.weights import Change, Reweigher
+from circle.rewrite.activations import with_activation
 from circle.rewrite.build import Build
 from circle.rewrite.rules import Pass, Rule, on
 from circle.rewrite.scope import Allow, Declined, Scope, require
 from circle.schema import ActivationFunctionType as Activation
 from circle.schema import Padding
+
+# Dividing a shift by less could overflow.
+_SMALLEST_DIVISOR = 1e-12
 
 
 class _Fold(NamedTuple):
@@ -59,7 +63,11 @@ def _fold_after(scope: Scope, layer: Operator) -> _Fold | None:
     return _Fold(layer, moves, step, Change(scale=scale, shift=shift))
 
 
-def _after_rule(layers: Collection[Opcode], steps: Collection[Opcode]) -> Rule:
+def _after_rule(
+    layers: Collection[Opcode],
+    steps: Collection[Opcode],
+    activate: Callable[[Build, Tensor, Activation], Tensor] = activated,
+) -> Rule:
     def plan(scope: Scope, layer: Operator) -> Change | None:
         with contextlib.suppress(Declined):
             fold = _fold_after(scope, layer)
@@ -74,7 +82,7 @@ def _after_rule(layers: Collection[Opcode], steps: Collection[Opcode]) -> Rule:
         if fold is None or fold.step.op.opcode not in steps:
             return None
         result = reweigher.changed(build, layer, fold.change, freed=fold.step.constant_bytes)
-        result = activated(build, result, fold.step.activation)
+        result = activate(build, result, fold.step.activation)
         return {fold.step.result: channels.moved(build, result, fold.moves)}
 
     return fold_step_after
@@ -118,11 +126,15 @@ def _fold_before(scope: Scope, step: Step, moves: Sequence[Operator], layer: Ope
 
 
 def _folds_before(scope: Scope, op: Operator | None, layers: Collection[Opcode]) -> list[_Fold]:
-    """A fold for each layer that uses the step's result, if nothing else uses it."""
     step = step_of(scope, op)
     if step is None or step.activation:
         return []
-    uses = [(layer, moves) for layer, moves in _uses(scope, step.result)]
+    return _folds_into_users(scope, step, step.result, layers)
+
+
+def _folds_into_users(scope: Scope, step: Step, result: Tensor, layers: Collection[Opcode]) -> list[_Fold]:
+    """A fold of the step for each layer that uses `result`, if nothing else uses it."""
+    uses = list(_uses(scope, result))
     if not all(layer and layer.opcode in layers for layer, _ in uses):
         return []
     return [_fold_before(scope, step, moves, layer) for layer, moves in uses if layer]
@@ -143,16 +155,48 @@ def _before_rule(layers: Collection[Opcode], steps: Collection[Opcode]) -> Rule:
     # Layers that share some moves each get their own, so it may not pay.
     @on(*steps, allow=[Allow.ACTIVATION], must_shrink=True)
     def fold_step_before(build: Build, op: Operator) -> dict[Tensor, Tensor] | None:
-        results = {}
-        inputs: dict[Tensor, Tensor] = {}
-        for layer, moves, step, change in _folds_before(build.scope, op, layers):
-            if data_of(layer) not in inputs:
-                inputs[data_of(layer)] = channels.moved(build, step.x, moves)
-            data = inputs[data_of(layer)]
-            results[layer.outputs[0]] = reweigher.changed(build, layer, change, data=data, freed=step.constant_bytes)
-        return results or None
+        folds = _folds_before(build.scope, op, layers)
+        return _new_users(build, reweigher, folds, folds[0].step.x) if folds else None
 
     return fold_step_before
+
+
+def _new_users(build: Build, reweigher: Reweigher, folds: Sequence[_Fold], x: Tensor) -> dict[Tensor, Tensor]:
+    """The results of layers that read `x`, and do the step themselves."""
+    results = {}
+    inputs: dict[Tensor, Tensor] = {}
+    for layer, moves, step, change in folds:
+        if data_of(layer) not in inputs:
+            inputs[data_of(layer)] = channels.moved(build, x, moves)
+        data = inputs[data_of(layer)]
+        results[layer.outputs[0]] = reweigher.changed(build, layer, change, data=data, freed=step.constant_bytes)
+    return results
+
+
+@on(Opcode.ADD, allow=[Allow.ACTIVATION])
+def fold_scale_through_relu(build: Build, op: Operator) -> dict[Tensor, Tensor] | None:
+    """RELU(x * g + b) is RELU(x + b / g) * g where g is positive, and the next layers take that factor."""
+    scope = build.scope
+    shift = step_of(scope, op)
+    scale = step_of(scope, shift.x.producer) if shift and scope.only_reader(shift.x) else None
+    if shift is None or scale is None or scale.op.opcode is not Opcode.MUL or scale.activation:
+        return None
+    reader = scope.only_reader(shift.result)
+    if shift.activation is Activation.RELU:
+        result = shift.result
+    elif not shift.activation and reader and reader.opcode is Opcode.RELU:
+        result = reader.outputs[0]
+    else:
+        return None
+    folds = _folds_into_users(scope, scale, result, LAYERS)
+    if not folds or len({data_of(fold.layer) for fold in folds}) > 1:
+        return None
+    factors = scale.constant.numpy()
+    require((factors >= _SMALLEST_DIVISOR).all(), f"'{scale.constant.name}' is not positive everywhere")
+    offsets = shift.constant.numpy() / factors
+    require(offsets.size <= max(factors.size, shift.constant.numpy().size), "the model would grow")
+    x = build.op(Opcode.RELU, build.op(Opcode.ADD, scale.x, offsets))
+    return _new_users(build, Reweigher(), folds, x)
 
 
 @on(Opcode.FULLY_CONNECTED, allow=[Allow.ACTIVATION])
@@ -179,6 +223,13 @@ FOLD_SCALES = Pass(
     condition="It varies only along the channels, the weights are FLOAT32, and the model does not grow. "
     "No activation lies between, and a shift meets no zero padding",
 )
+PREACTIVATION = Pass(
+    "fuse-preactivation-batchnorm",
+    "fused {} part(s) of a pre-activation batch norm",
+    "A batch norm before RELU goes into the convolution before it, or else its scale into the layers after it.",
+    lambda: [_after_rule([Opcode.CONV_2D], STEPS, with_activation), fold_scale_through_relu],
+    condition="A scale that passes the RELU is positive",
+)
 
 
 def _after(flag: str, layer: Opcode, steps: Collection[Opcode], what: str) -> Pass:
@@ -192,14 +243,14 @@ def _after(flag: str, layer: Opcode, steps: Collection[Opcode], what: str) -> Pa
 
 
 SUBSETS = (
-    _after("fuse-batchnorm-with-conv", Opcode.CONV_2D, STEPS, "A batch norm"),
-    _after("fuse-batchnorm-with-dwconv", Opcode.DEPTHWISE_CONV_2D, STEPS, "A batch norm"),
-    _after("fuse-batchnorm-with-tconv", Opcode.TRANSPOSE_CONV, STEPS, "A batch norm"),
     _after("fuse-add-with-conv", Opcode.CONV_2D, SHIFTS, "A shift"),
     _after("fuse-add-with-tconv", Opcode.TRANSPOSE_CONV, SHIFTS, "A shift"),
     _after("fuse-add-with-fully-connected", Opcode.FULLY_CONNECTED, SHIFTS, "A shift"),
     _after("fuse-mul-with-conv", Opcode.CONV_2D, SCALES, "A scale"),
     _after("fuse-mul-with-fullyconnected", Opcode.FULLY_CONNECTED, SCALES, "A scale"),
+    _after("fuse-batchnorm-with-conv", Opcode.CONV_2D, STEPS, "A batch norm"),
+    _after("fuse-batchnorm-with-dwconv", Opcode.DEPTHWISE_CONV_2D, STEPS, "A batch norm"),
+    _after("fuse-batchnorm-with-tconv", Opcode.TRANSPOSE_CONV, STEPS, "A batch norm"),
     Pass(
         "fuse-mul-to-fullyconnected-weights",
         "fused {} operator(s) into FULLY_CONNECTED",

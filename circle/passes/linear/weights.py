@@ -12,7 +12,7 @@ from circle.ir.arrays import Array
 from circle.ir.buffer import Buffer
 from circle.ir.opcodes import Opcode
 from circle.ops.shapes import static
-from circle.passes.cleanup.folding import GROWTH_BYTES
+from circle.passes.growth import require_no_growth
 from circle.passes.linear import streaming
 from circle.passes.linear.layers import LAYERS, bias_of, data_of, operands_with, weights_of
 from circle.rewrite.build import Build
@@ -127,8 +127,7 @@ class Reweigher:
         stored = streaming.stored_bytes(bias)
         key = stored.digest()
         if key not in self._made and not self._is_freed(build.scope, layer, change, bias_of, Change.of_bias):
-            growth = len(stored) - freed
-            require(growth <= GROWTH_BYTES, f"the model would grow by {growth:,} bytes")
+            require_no_growth(len(stored) - freed)
         return build.constant_like(bias, buffer=self._made.setdefault(key, stored))
 
 

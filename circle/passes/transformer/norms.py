@@ -73,6 +73,12 @@ def multiply_by_rsqrt(build: Build, x: Tensor, y: Tensor) -> Tensor:
     return build.op(Opcode.MUL, x, build.op(Opcode.RSQRT, y))
 
 
+@rule(Op(Opcode.DIV, 1, Op(Opcode.SQRT, x)))
+def fuse_rsqrt(build: Build, x: Tensor) -> Tensor:
+    return build.op(Opcode.RSQRT, x)
+
+
+FUSE_RSQRT = Pass("fuse-rsqrt", "fused {} RSQRT", "1 / SQRT(x) becomes RSQRT.", [fuse_rsqrt])
 FUSE_RMS_NORM = Pass(
     "fuse-rmsnorm",
     "fused {} RMSNorm",

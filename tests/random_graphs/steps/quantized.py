@@ -64,3 +64,10 @@ def dequantized_constant(sketch):
     else:
         constant = sketch.stored(sketch.numbers(shape, "INT8") * np.int8(7), _parameters(sketch, "INT8"))
     return sketch.op("MUL", x, _dequantize(sketch, constant))
+
+
+@step(weight=1.5)
+def quantized_again(sketch):
+    x = _quantize(sketch, has_rank(1))
+    parameters = sketch.slip(x.tensor.quantization, _parameters(sketch, x.dtype))
+    return _with(parameters, sketch.op("QUANTIZE", _dequantize(sketch, x) if sketch.maybe() else x, dtype=x.dtype))

@@ -1,0 +1,1 @@
+"""The pieces of image networks: clipped activations, instance norms and means."""
