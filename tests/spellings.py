@@ -84,7 +84,7 @@ class Spelling:
         if style == "ellipsis":
             return self.op("STRIDED_SLICE", tensor, [0, start], [0, stop], [1, step], ellipsis_mask=1)
         if style == "negative":
-            start = start - size
+            start -= size
             stop = stop - size or HUGE
         mask, ends = ((1 << rank) - 1, [0] * rank) if style == "masks" else (0, [HUGE] * rank)
         bounds = [0] * rank + [start], [*ends, stop], [1] * rank + [step]
@@ -180,8 +180,8 @@ class Spelling:
         )
 
     def half_form(self):
-        (sin, sin_value) = self.table("sin", self.half)
-        (cos, cos_value) = self.table("cos", self.half)
+        sin, sin_value = self.table("sin", self.half)
+        cos, cos_value = self.table("cos", self.half)
         widen = (lambda t: np.concatenate([t, t], -1)) if self.mode == "GPT_NEOX" else lambda t: np.repeat(t, 2, -1)
         self.tables = widen(sin_value), widen(cos_value)
         a, b = self.take_apart(self.x)

@@ -256,6 +256,21 @@ def half_form(build, x, sin, cos):
     return build.op("CONCATENATION", first, second, axis=-1)
 
 
+def test_halves_that_are_interleaved_again_are_one_rotation_of_pairs():
+    build = circle.GraphBuilder()
+    x = build.input("x", (3, 6))
+    a, b = (build.op("GATHER", x, columns, axis=1) for columns in ([0, 2, 4], [1, 3, 5]))
+    sin = build.input("sin", (3, 3))
+    cos = build.input("cos", (3, 3))
+    first = build.op("SUB", build.op("MUL", a, cos), build.op("MUL", b, sin))
+    second = build.op("ADD", build.op("MUL", b, cos), build.op("MUL", a, sin))
+    model = build.model(
+        [build.op("GATHER", build.op("CONCATENATION", first, second, axis=1), [0, 3, 1, 4, 2, 5], axis=1)]
+    )
+    circle.optimize(model, "fuse-rope", verify=True)
+    assert modes(model) == ["GPT_J"] and model.graph.outputs[0].producer.kind == "ROPE"
+
+
 def test_a_table_is_widened_once_for_all_signatures():
     table = circle.GraphBuilder().constant(normal(128, 8), name="table")
     model = with_two_signatures(lambda build, _: half_form(build, build.input("x", (128, 16)), *[table.copy()] * 2))

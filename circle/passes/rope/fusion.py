@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Sequence
 from functools import partial
@@ -23,6 +24,7 @@ _JOINS = (Opcode.CONCATENATION, Opcode.PACK)
 _REORDERINGS = (Opcode.GATHER, Opcode.TRANSPOSE)
 _WIDEST = 1 << 14
 _LOOK_BACK = 8
+_LOOK_AHEAD = 4
 
 
 class _Found(NamedTuple):
@@ -117,13 +119,37 @@ def fusion_rules(mode: RoPEMode | None) -> list[Rule]:
 
 def _fuse(mode: RoPEMode | None, build: Build, op: Operator) -> Tensor | None:
     scope = build.scope
+    rotation = _rotation_at(scope, op)
+    if rotation is None:
+        return None
+    shape = scope.shape(op.outputs[0])
+    # Before its last moves of data, a rotation in one mode looks like one that writes the other.
+    is_in_pieces = (shape[-1] or 0) < rotation.width
+    if rotation.reads_other_mode and (is_in_pieces or _is_put_back_in_order(scope, op)):
+        return None
+    return write_rotation(build, rotation, shape, mode)
+
+
+def _rotation_at(scope: Scope, op: Operator) -> Rotation | None:
     output = op.outputs[0]
     if 0 in scope.shape(output) or not _leads_to_a_sum_of_products(output):
         return None
     found = _first_rotation(scope, [[Rows(output, width)] for width in _widths(scope, op) if width])
-    if found is None:
-        return None
-    return write_rotation(build, found.rotation, scope.shape(output), mode)
+    return found.rotation if found else None
+
+
+def _is_put_back_in_order(scope: Scope, op: Operator, depth: int = _LOOK_AHEAD) -> bool:
+    """Whether later moves of data complete a rotation in one mode, of which `op` is only a piece."""
+    for reader in op.outputs[0].consumers:
+        if not depth or reader.opcode not in (*_REORDERINGS, Opcode.RESHAPE) or not scope.shows(reader):
+            continue
+        with contextlib.suppress(Declined):
+            rotation = _rotation_at(scope, reader)
+            if rotation and not rotation.reads_other_mode:
+                return True
+        if _is_put_back_in_order(scope, reader, depth - 1):
+            return True
+    return False
 
 
 def _fuse_beside_other_columns(mode: RoPEMode | None, build: Build, op: Operator) -> Tensor | None:
