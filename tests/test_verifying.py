@@ -1,5 +1,7 @@
 """Differences that one run of each entry point, compared number by number, would not show."""
 
+import copy
+
 import numpy as np
 import pytest
 from signed_models import saved, signed, two_signatures
@@ -99,3 +101,22 @@ def test_a_model_with_signatures_agrees_with_its_parts(keys, tmp_path):
     cli("circle-diff", path, parts)
     cli("circle-diff", parts, path)
     assert circle.diff(model, circle.load_parts(parts)).agrees
+
+
+def test_two_outputs_that_become_one_have_not_changed_their_order():
+    build = circle.GraphBuilder()
+    x = build.input("x", (2,))
+    model = build.model([build.op("NEG", x), build.op("NEG", x)])
+    before = circle.Model([model.graph], [signed("only", model.graph, "x", "yz")])
+    before.signatures[0].outputs.reverse()
+    after = copy.deepcopy(before)
+    kept = after.graph.outputs[0]
+    after.graph.set_interface(after.graph.inputs, [kept, kept])
+    after.signatures[0].outputs = [("z", kept), ("y", kept)]
+    assert len(require_same_results(before, after, None, 0)) == 2
+
+
+def test_inputs_that_miss_their_signature_are_not_replaced_by_seeded_ones():
+    given = {"x": np.ones((1, 3)), "a": np.ones((2, 3)), "b": np.ones((2, 4))}
+    with pytest.raises(circle.CircleError, match=r"'a' feeds no signature .*expected FLOAT32 \[2, 3\]"):
+        circle.diff(two_signatures(), two_signatures(), given)

@@ -111,9 +111,11 @@ def _require_same_calls(pair: Pair) -> None:
     title = title_of(pair.key)
     if pair.first.key != pair.second.key:
         raise CircleError(f"the passes changed the key of {title}")
-    inputs = list(range(len(pair.first.graph.inputs)))
-    outputs = list(range(len(pair.first.graph.outputs)))
-    if pair.inputs_for_second(inputs) != inputs or pair.outputs_for_second(outputs) != outputs:
+    graph = pair.second.graph
+    # Tensors are compared, and not positions, since two outputs may have become one.
+    inputs_stay = pair.inputs_for_second(graph.inputs) == list(graph.inputs)
+    outputs_stay = pair.outputs_for_second(graph.outputs) == list(graph.outputs)
+    if not inputs_stay or not outputs_stay:
         raise CircleError(f"the passes changed the order of the inputs or outputs of {title}")
 
 

@@ -66,15 +66,20 @@ def feed_entry(entry: EntryPoint, given: Inputs) -> list[Array]:
 
 
 def feed_entries(entries: Sequence[EntryPoint], given: Inputs) -> list[list[Array] | None]:
-    """For each entry point, its inputs, or None if `given` does not fit it. Fitting none is an error.
+    """For each entry point, its inputs, or None if `given` does not fit it. An input that feeds none is an error.
 
     A mapping may also hold their results, and the inputs of several of them.
     """
     fed: list[list[Array] | None] = []
     refusals = []
+    offered: set[str] = set()
+    used: set[str] = set()
     for entry, share in zip(entries, _shares(entries, given), strict=True):
+        keys = share.keys() if isinstance(share, Mapping) else ()
+        offered.update(keys)
         try:
             fed.append(feed_entry(entry, share))
+            used.update(keys)
         except CircleError as error:
             if len(entries) == 1:
                 raise
@@ -82,6 +87,8 @@ def feed_entries(entries: Sequence[EntryPoint], given: Inputs) -> list[list[Arra
             refusals.append(f"'{entry.key or 'main'}': {error}")
     if len(refusals) == len(entries):
         raise CircleError(f"the inputs fit no signature ({'; '.join(refusals)})")
+    if offered != used:
+        raise CircleError(f"'{min(offered - used)}' feeds no signature ({'; '.join(refusals)})")
     return fed
 
 
