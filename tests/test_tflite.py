@@ -375,3 +375,18 @@ def test_onert_reads_an_empty_constant(buffer):
     shape = Tensor("shape", TensorType.INT32, (0,), buffers[buffer])
     model = one_operator(Opcode.RESHAPE, [x, shape], Tensor("y"), schema.ReshapeOptions())
     assert on_onert(model, [np.float32([3])], [np.array(3, np.float32)]) == "MATCH"
+
+
+@pytest.mark.parametrize(
+    ("opcode", "taken", "given", "version"),
+    [
+        ("SOFTMAX", "FLOAT16", "FLOAT16", 4),
+        ("TRANSPOSE", "FLOAT16", "FLOAT16", 9),
+        ("CAST", "FLOAT32", "FLOAT8_E5M2", 9),
+        ("CAST", "INT4", "FLOAT32", 6),
+        ("CAST", "INT4", "INT32", 10),
+    ],
+)
+def test_narrow_types_get_the_versions_of_literts_converter(opcode, taken, given, version):
+    op = Operator(Opcode[opcode], (Tensor("x", TensorType[taken]),), (Tensor("y", TensorType[given]),))
+    assert versions.needed_version(op) == version
