@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from circle.partitioning.joining import load_parts
     from circle.partitioning.packing import pack
     from circle.partitioning.partitioner import Partition, partition
+    from circle.quantization.integer.converting import requantize
+    from circle.quantization.integer.imitating import fake_quantize
     from circle.quantization.quantizer import quantize
     from circle.quantization.report import QuantizeReport
     from circle.recipe.compiler import compile_recipe, load_recipe
@@ -63,6 +65,7 @@ __all__ = [
     "compile_recipe",
     "diff",
     "extract",
+    "fake_quantize",
     "generate",
     "layout",
     "load",
@@ -76,6 +79,7 @@ __all__ = [
     "partition",
     "quantize",
     "rename",
+    "requantize",
     "save",
     "schema",
     "seeded_inputs",
@@ -98,6 +102,8 @@ _MODULES = {
     "partitioning.joining": "load_parts",
     "partitioning.packing": "pack",
     "partitioning.partitioner": "Partition partition",
+    "quantization.integer.converting": "requantize",
+    "quantization.integer.imitating": "fake_quantize",
     "quantization.quantizer": "quantize",
     "quantization.report": "QuantizeReport",
     "recipe.compiler": "compile_recipe load_recipe",

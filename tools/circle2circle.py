@@ -12,6 +12,7 @@ from circle.ir import Model
 from circle.optimizer import SINGLE_BATCH, OptimizeReport
 from circle.passes import PASSES, select_passes
 from circle.passes.listing import description, is_in_o1
+from circle.saving import fit_to_format
 from circle.schema import RoPEMode
 from circle.support.errors import CircleError, about
 from circle.support.text import columns
@@ -162,6 +163,8 @@ def main(
         report = circle.optimize(
             model, passes, target=target, input_shapes=shapes, rope_mode=rope_mode, verify=verify, **verification
         )
+        if verify and format_of(output) == "tflite":
+            _verify_lowering(model, **verification)
     save_model(model, output, external_buffers=external_buffers)
     _print(report, explain=explain, is_edited=bool(change_outputs or added_outputs or renames))
     warnings += report.warnings
@@ -206,6 +209,15 @@ def _verification(
 
         arguments["inputs"] = read_given(inputs, model.entry_points())
     return arguments
+
+
+def _verify_lowering(model: Model, seed: int, runtime: str, threads: int | None, inputs: Any = None) -> None:
+    """Saving as TFLite decomposes what another target has kept, and what is written must be what was verified."""
+    from circle.runtime.diff import require_same_results
+
+    written = fit_to_format(model, "tflite")
+    if written is not model:
+        require_same_results(model, written, inputs, seed, runtime, threads)
 
 
 def _print(report: OptimizeReport, *, explain: bool, is_edited: bool) -> None:
