@@ -272,3 +272,21 @@ def test_a_damaged_manifest_is_an_error(tmp_path):
         except circle.CircleError:
             refused += 1
     assert refused > 150
+
+
+@needs_onert
+@pytest.mark.parametrize(("form", "asked", "given"), [("q4_0", None, 1), ("q4_0", 2, 2), ("int8", None, None)])
+def test_ggml_weights_get_one_thread_unless_more_are_asked_for(form, asked, given, monkeypatch, tmp_path):
+    from circle.runtime.native import workers
+
+    cli("circle-quantize", "--weights", form, LLAMA, tmp_path / "small.circle")
+    start = workers.Worker
+    seen = []
+
+    def recording(runtime, title, file, settings, timeout):
+        seen.append(settings.threads)
+        return start(runtime, title, file, settings, timeout)
+
+    monkeypatch.setattr(workers, "Worker", recording)
+    open_runner(tmp_path / "small.circle", "onert", threads=asked).close()
+    assert seen == [given]

@@ -11,7 +11,7 @@ from typing import BinaryIO, NamedTuple
 from circle.files.exporter import file_pieces
 from circle.files.formats import DIALECTS, FileFormat
 from circle.files.streaming import write_pieces
-from circle.ir import Model
+from circle.ir import Model, dtypes
 from circle.runtime.native.protocol import RefusedError, Settings
 from circle.runtime.native.session import NativeSession
 from circle.support.errors import CircleError, about
@@ -55,6 +55,8 @@ def open_session(
     runtime.require_installed()
     from circle.runtime.native.workers import Worker  # It needs what `require_installed` has checked.
 
+    if threads is None and _has_ggml_weights(model):
+        threads = 1  # ggml's threads spin while they wait, which on a busy machine costs far more than they gain.
     package = str(path.absolute()) if path is not None and path.is_dir() else None
     with about(f"cannot start {runtime.title}", only_system_errors=True):
         # A package is read by its name.
@@ -62,6 +64,10 @@ def open_session(
         with file:
             settings = Settings(package, _format_of(file), threads, runtime.kernels)
             return NativeSession(model, Worker(runtime.name, runtime.title, file, settings, timeout))
+
+
+def _has_ggml_weights(model: Model) -> bool:
+    return any(tensor.dtype in dtypes.GGML_BLOCKS for graph in model.graphs for tensor in graph.tensors)
 
 
 def _format_of(file: BinaryIO) -> str:
