@@ -62,3 +62,10 @@ def test_a_tflite_name_implies_litert(tmp_path):
 def test_what_the_runtime_cannot_run_is_not_verified_and_not_written(source, flag, tmp_path):
     assert "cannot verify" in refusal("circle2circle", flag, "--verify", "--runtime", "onert", source, tmp_path / "out")
     assert not [*tmp_path.iterdir()]
+
+
+@pytest.mark.parametrize("words", [["--fuse_bcq"], ["--sparsify_tensor", "weights"]])
+def test_a_flag_of_ones_that_we_lack_says_just_that(words, tmp_path):
+    message = cli("circle2circle", *words, LLAMA, tmp_path / "out", code=2).stderr
+    assert f"ONE's {words[0].replace('_', '-')} is not supported here" in message
+    assert "mean" not in message

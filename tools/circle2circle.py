@@ -10,7 +10,7 @@ import circle
 from circle.files.formats import format_of
 from circle.ir import Model
 from circle.optimizer import SINGLE_BATCH, OptimizeReport
-from circle.passes import PASSES, select_passes
+from circle.passes import MISSING_FLAGS, PASSES, select_passes
 from circle.passes.listing import description, is_in_o1
 from circle.saving import fit_to_format
 from circle.schema import RoPEMode
@@ -37,10 +37,21 @@ from .progress import progress
 _SHAPE = re.compile(r"(.*)=\s*\[?((?:\s*[0-9]{1,10}\s*[,x])*\s*[0-9]{1,10})\s*\]?\s*", re.DOTALL)
 
 
+def _refuse(_: click.Context, parameter: click.Parameter, is_set: bool) -> None:
+    if is_set:
+        _chosen_passes({parameter.name or "": True}, everything=False)
+
+
 def _pass_flags(function: Callable[..., None]) -> Callable[..., None]:
     """They are left out of --help, which would be all passes."""
     for flag in PASSES:
         function = click.option(f"--{flag}", is_flag=True, hidden=True)(function)
+    for flag in set(MISSING_FLAGS) - {"change-outputs"}:
+        # Eager, so that it is this that is reported, and not a value after it as an extra argument.
+        missing = click.option(
+            f"--{flag}", is_flag=True, hidden=True, is_eager=True, expose_value=False, callback=_refuse
+        )
+        function = missing(function)
     return function
 
 
