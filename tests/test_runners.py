@@ -275,11 +275,11 @@ def test_a_damaged_manifest_is_an_error(tmp_path):
 
 
 @needs_onert
-@pytest.mark.parametrize(("form", "asked", "given"), [("q4_0", None, 1), ("q4_0", 2, 2), ("int8", None, None)])
-def test_ggml_weights_get_one_thread_unless_more_are_asked_for(form, asked, given, monkeypatch, tmp_path):
+@pytest.mark.parametrize(("is_ggml", "asked", "given"), [(True, None, 1), (True, 2, 2), (False, None, None)])
+def test_ggml_weights_get_one_thread_unless_more_are_asked_for(is_ggml, asked, given, monkeypatch, tmp_path):
     from circle.runtime.native import workers
 
-    cli("circle-quantize", "--weights", form, LLAMA, tmp_path / "small.circle")
+    cli("circle-quantize", "--weights", "q4_0", LLAMA, tmp_path / "small.circle")
     start = workers.Worker
     seen = []
 
@@ -288,5 +288,5 @@ def test_ggml_weights_get_one_thread_unless_more_are_asked_for(form, asked, give
         return start(runtime, title, file, settings, timeout)
 
     monkeypatch.setattr(workers, "Worker", recording)
-    open_runner(tmp_path / "small.circle", "onert", threads=asked).close()
+    open_runner(tmp_path / "small.circle" if is_ggml else LLAMA, "onert", threads=asked).close()
     assert seen == [given]
