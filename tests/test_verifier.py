@@ -12,7 +12,6 @@ from circle.analysis.rule_files import read_rules
 
 FAULTY_IN_ONES_SUITE = {
     "ExpandDims_001": "axis 1 is out of range for rank 1",
-    "ExpandDims_002": "axis 1 is out of range for rank 1",
     "Logistic_U8_000": "a zero point is outside UINT8's range",
     "Net_Dangle_001": "nothing gives its output 'ofm2' a value",
     "Net_ZeroDim_001": "nothing gives its input 'zeros' a value",
