@@ -381,6 +381,18 @@ def test_the_indices_of_one_permutation_may_come_from_another():
     assert_close(on_litert(model, inputs), expected)
 
 
+@pytest.mark.parametrize("passes", [[], "O1"])
+@pytest.mark.parametrize("shape", [(8,), (2, 8), (None, 2, 8), (2, 3, 1, 2, 8)])
+def test_the_reshapes_for_one_position_go_with_the_mode_that_needed_them(shape, passes):
+    build = circle.GraphBuilder()
+    tables = [build.input(name, (8,)) for name in ("sin", "cos")]
+    model = build.model([build.op("ROPE", build.input("x", shape), *tables, mode="GPT_J")])
+    for mode in MODES:
+        circle.optimize(model, passes, rope_mode=mode, verify=True)
+    assert modes(model) == ["GPT_J"]
+    assert kinds(model) == ["ROPE"]
+
+
 def test_a_rope_that_cannot_be_converted_gets_a_warning():
     build = circle.GraphBuilder()
     operands = [build.input(name, (2, None)) for name in ("x", "sin", "cos")]

@@ -10,6 +10,8 @@ from circle.passes.permutations.moving import MOVE_PERMUTATIONS, REMOVE_IDENTITY
 from circle.passes.rope.fusion import fusion_rules
 from circle.passes.rope.leftovers import measure_elsewhere
 from circle.passes.rope.modes import conversion_to, left_in_other_mode
+from circle.passes.transformer.attention import GROUPED_ROWS
+from circle.passes.transformer.attention_rows import unwrap_rope
 from circle.rewrite.rules import Pass
 from circle.schema import RoPEMode
 from circle.targets.decompositions import decompose_rope
@@ -25,6 +27,7 @@ DECOMPOSE_ROPE = Pass(
     "decompose-rope", "decomposed {} ROPE", "ROPE becomes ordinary operators.", [decompose_rope], removes=Opcode.ROPE
 )
 _FREE_LEFTOVERS = Pass("free-rope-pieces", "took {} SHAPE off the pieces of a rotation", "", [measure_elsewhere])
+_UNWRAP_ROPE = Pass("unwrap-rope", "removed reshapes around {} ROPE", "", [unwrap_rope])
 
 IN_O1 = (FUSE_ROPE, MOVE_PERMUTATIONS, REMOVE_IDENTITY_GATHERS)
 BY_NAME_ONLY = (DECOMPOSE_ROPE,)
@@ -42,5 +45,7 @@ def with_rope_stages(passes: Sequence[Pass], mode: RoPEMode | None) -> list[Pass
         return stages
     report = f"converted {{}} ROPE to {mode.name}"
     conversion = Pass("rope-mode", report, "", [conversion_to(mode)], shortfall=partial(left_in_other_mode, mode))
-    moving = [each for each in (MOVE_PERMUTATIONS, REMOVE_IDENTITY_GATHERS) if each not in stages]
-    return [*stages[:place], conversion, *moving, *stages[place:]]
+    tidying = [each for each in (MOVE_PERMUTATIONS, REMOVE_IDENTITY_GATHERS) if each not in stages]
+    if GROUPED_ROWS not in stages:
+        tidying.append(_UNWRAP_ROPE)
+    return [*stages[:place], conversion, *tidying, *stages[place:]]

@@ -6,7 +6,7 @@ from circle.ir import Operator, Shape, Tensor
 from circle.ir.opcodes import Opcode
 from circle.passes.layout.reshapes import has_constant_target
 from circle.rewrite.build import Build
-from circle.rewrite.rules import on
+from circle.rewrite.rules import Replacement, on
 from circle.rewrite.scope import Allow, Scope
 
 _ON_EACH_ROW = (
@@ -14,7 +14,7 @@ _ON_EACH_ROW = (
     *(Opcode.SOFTMAX, Opcode.ROPE, Opcode.RMS_NORM),
 )
 _LONGEST_CHAIN = 8
-# Above this rank, runtimes refuse some of these operators, or crash.
+# Above this rank, runtimes refuse some of these operators, or crash. A new ROPE is given a safe rank anyway.
 _HIGHEST_SAFE_RANK = 4
 
 
@@ -67,13 +67,25 @@ def keep_rows_grouped(build: Build, op: Operator) -> Tensor | None:
     shape = scope.shape(op.outputs[0])
     old_shape = scope.shape(op.operands[0])
     kept_axes = _common_ending(old_shape, shape)
-    if not kept_axes or len(shape) > max(len(old_shape), _HIGHEST_SAFE_RANK) or not has_constant_target(scope, op):
+    if not kept_axes or not has_constant_target(scope, op):
         return None
     chain = _chain_before(scope, op, kept_axes)
     if not chain:
+        return None
+    is_rope_alone = all(step.opcode is Opcode.ROPE for step, _ in chain)
+    if len(shape) > max(len(old_shape), _HIGHEST_SAFE_RANK) and not is_rope_alone:
         return None
     result = build.reshape(chain[0][1], shape)
     for step, data in chain:
         operands = [result if each is data else _at_most_rank(build, each, len(shape)) for each in step.operands]
         result = build.changed(step, *operands)
     return result
+
+
+@on(Opcode.RESHAPE, must_shrink=True)
+def unwrap_rope(build: Build, op: Operator) -> Replacement:
+    """The same for a ROPE alone, whose reshapes a runtime may have needed in its other mode."""
+    rope = build.scope.producer(op.operands[0], Opcode.ROPE)
+    if rope is None or not build.scope.producer(rope.operands[0], Opcode.RESHAPE):
+        return None
+    return keep_rows_grouped.apply(build, op)
