@@ -32,6 +32,7 @@ _LACKING = ("ampq", "generate_profile_data", "save_intermediate")
 # These only adjust what is lacking.
 _AMPQ_SETTINGS = ("ampq_qerror_ratio", "ampq_algorithm", "bisection_type", "ampq_bisection_visq")
 _AMPQ_PATTERNS = ("u8_layernorm_with_s16_variance", "u8_softmax_with_s16_sub_exp")
+_UNQUANTIZED_TYPES = ("int32", "int64", "bool")
 _RANDOM_SAMPLES = 3
 _RANDOM_REACH = 5
 
@@ -121,7 +122,11 @@ class _Calibration:
         precision = Precision(parse_type(dtype), parse_granularity(granularity))
         _require_ones_types(precision, config)
         input_type = self._input_type or dtype
-        return Request(precision, self._method, self._conventions, config, input_type, self._output_type or dtype)
+        output_type = self._output_type or dtype
+        for name in f"{input_type},{output_type}".lower().split(","):
+            if name.strip() not in _UNQUANTIZED_TYPES:
+                parse_type(name, allows_float=True)
+        return Request(precision, self._method, self._conventions, config, input_type, output_type)
 
     def quantize(self, model: Model, request: Request, console: Console) -> None:
         require_sound(model)

@@ -104,7 +104,12 @@ def _with_scale_of_products(bias: Tensor, op: Operator, declaration: Declaration
     if not (x and x.scale and weights and weights.scale):
         return bias
     scale = [x.scale[0] * factor for factor in weights.scale]
-    return bias.copy(quantization=weights.replace(scale=scale, zero_point=(0,), quantized_dimension=0))
+    return bias.copy(quantization=weights.replace(scale=scale, zero_point=(0,), quantized_dimension=bias_axis(bias)))
+
+
+def bias_axis(bias: Tensor) -> int:
+    """The axis of the channels. Some converters give a bias more axes, of length 1."""
+    return next((axis for axis, size in enumerate(bias.shape) if size != 1), 0)
 
 
 class _Kept:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from circle.ir import Graph, Operator, Tensor
+from circle.ops.decoding import bias_axis
 from circle.quantization.integer.coding import Coding, Precision, data_of, float_inputs, float_outputs, scaling_of
 from circle.quantization.integer.conventions import Conventions, bias_type, least_weight_scales
 from circle.quantization.integer.interface import Interface
@@ -121,7 +122,7 @@ class Assigner:
             codings[position] = coding
             for place, bias in biases.items():
                 scales = np.float32(data.scales[0]) * np.array(coding.scales, np.float32)
-                axis = len(bias.shape) - 1 if len(scales) > 1 else 0
+                axis = bias_axis(bias) if len(scales) > 1 else 0
                 codings[place] = Coding.of(bias_type(data.dtype), scales, 0, axis)
         return codings
 

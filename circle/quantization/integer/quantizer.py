@@ -7,19 +7,15 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
 from circle.analysis.facts import Facts
-from circle.ir import Graph, Model, arrays, copy_model
+from circle.ir import Graph, Model, copy_model
 from circle.ir.metadata import drop_positional_metadata
-from circle.ir.opcodes import Opcode
-from circle.passes import select_passes
 from circle.passes.cleanup.folding import FOLD_CONSTANTS
-from circle.passes.linear.scales import FOLD_SCALES
 from circle.passes.pipeline import run_passes
-from circle.quantization.integer.assigning import Assigner, Assignment
+from circle.quantization.integer import cautions
+from circle.quantization.integer.assigning import Assigner
 from circle.quantization.integer.building import Built, ModelBuilder
-from circle.quantization.integer.coding import Precision, float_inputs
+from circle.quantization.integer.coding import Precision
 from circle.quantization.integer.config import LayerConfig
 from circle.quantization.integer.constants import Constants
 from circle.quantization.integer.conventions import Conventions
@@ -37,7 +33,6 @@ from circle.support.errors import CircleError
 from circle.targets.target import Target
 
 ANY_TARGET = "any runtime"
-_CONVOLUTIONS = (Opcode.CONV_2D, Opcode.DEPTHWISE_CONV_2D, Opcode.TRANSPOSE_CONV)
 
 
 class Request(NamedTuple):
@@ -53,8 +48,7 @@ class Request(NamedTuple):
 def quantize_to_integers(model: Model, request: Request, series: Sequence[Series], stage: Progress) -> IntegerReport:
     """Change a sound model in place. After an error it is as it was."""
     report = IntegerReport(request.target.name if request.target else ANY_TARGET)
-    if _has_foldable_batch_norm(model):
-        report.warnings.append("the model has batch norms that -O1 would fold; they cost time and accuracy in integers")
+    report.warnings += cautions.foldable_batch_norms(model)
     work = copy_model(model)
     series = [_for_copy(each, model, work) for each in series]
     if request.conventions.compensates:
@@ -74,7 +68,8 @@ def quantize_to_integers(model: Model, request: Request, series: Sequence[Series
         compensate(work, assignment, builder.constants, series, stage("rounding the weights"))
     built = builder.build(assignment)
     _describe(report, built, precisions)
-    report.warnings += _clipped_biases(assignment)
+    report.warnings += cautions.clipped_biases(assignment)
+    report.warnings += cautions.unshared_scales(assignment)
     report.warnings += drop_positional_metadata(built.model)
     if request.target:
         report.warnings += request.target.warnings(Facts(built.model), {})
@@ -102,14 +97,6 @@ def _measure(
     return measurements
 
 
-def _has_foldable_batch_norm(model: Model) -> bool:
-    has_factor = any(op.opcode is Opcode.MUL for op in model.all_operators())
-    if not has_factor or not any(op.opcode in _CONVOLUTIONS for op in model.all_operators()):
-        return False
-    changes = run_passes(copy_model(model), select_passes(["O1"]), Policy()).changes()
-    return FOLD_SCALES.flag in changes
-
-
 def _uncalibrated_entries(
     model: Model, series: Sequence[Series], interfaces: Mapping[Graph, Interface]
 ) -> Iterator[str]:
@@ -122,15 +109,6 @@ def _uncalibrated_entries(
         if any(dtype is not None for dtype in (*interface.inputs, *interface.outputs)):
             raise CircleError(f"{problem}, so its inputs and outputs have no ranges")
         yield f"{problem}, so it stays in float"
-
-
-def _clipped_biases(assignment: Assignment) -> Iterator[str]:
-    for op, read in assignment.read.items():
-        for position, bias in float_inputs(op, "b").items():
-            coding = read[position]
-            reach = np.array(coding.scales) * float(arrays.integer_range(coding.dtype)[1])
-            if (np.abs(bias.numpy()).reshape(-1) > reach).any():
-                yield f"the bias '{bias.name}' is too large for {coding.dtype.name} at its scale, and was clipped"
 
 
 def _describe(report: IntegerReport, built: Built, precisions: Precisions) -> None:

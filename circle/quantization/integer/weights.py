@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 
 import numpy as np
 
+from circle.analysis.shapes import ModelShapes
 from circle.ir import Model, Operator, Tensor, arrays, quantization
 from circle.ir.arrays import Array
 from circle.quantization.calibration import Advance, measure
@@ -23,6 +25,9 @@ from circle.quantization.walk import Series
 from circle.schema import TensorType
 
 _TILE_VALUES = 1 << 22
+# On ResNet-18, eight times as many rows gain 0.7 dB and take three times as long.
+_ROWS_FOR_A_COLUMN = 8
+_FEWEST_SAMPLES = 8
 
 
 def compensate(
@@ -31,6 +36,8 @@ def compensate(
     """Give `constants` better integers for the symmetric 8-bit weights of products and convolutions."""
     codings = {weight: _codings_of(weight, assignment) for weight in find_weights(model)}
     chosen = [weight for weight, wanted in codings.items() if wanted and measured_layers(weight)]
+    shapes = ModelShapes(model)
+    series = [_thinned(each, chosen, shapes) for each in series]
     with closing(Spool(sum(weight.rows * weight.columns * len(codings[weight]) for weight in chosen))) as spool:
         for weights, moments in measure(model, chosen, series, advance):
             if not moments.is_usable:
@@ -40,6 +47,20 @@ def compensate(
                 for coding in codings[weight]:
                     stored = _compensated(weight, coding, compensator)
                     constants.prefer(weight.constant, coding, spool.keep([stored.tobytes()]))
+            del compensator, moments  # They are large, and the next ones are made before the loop rebinds them.
+
+
+def _thinned(series: Series, weights: Sequence[Weight], shapes: ModelShapes) -> Series:
+    """Evenly spaced samples, as many as give the layers enough rows. One image has thousands, and a token has one."""
+    layers = [(weight, layer) for weight in weights for layer in weight.layers if layer.graph is series.entry.graph]
+    rows = 0
+    for weight, layer in layers:
+        shape = shapes.get(layer.op.outputs[0]) or ()
+        rows += math.prod([size or 1 for size in shape]) // weight.rows
+    if series.carried or not rows:
+        return series
+    needed = max(_ROWS_FOR_A_COLUMN * sum(weight.columns for weight, _ in layers) // rows, _FEWEST_SAMPLES)
+    return series._replace(samples=series.samples[:: max(len(series.samples) // needed, 1)])
 
 
 def _codings_of(weight: Weight, assignment: Assignment) -> set[Coding]:
