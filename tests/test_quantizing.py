@@ -186,6 +186,11 @@ def test_a_config_overrides_by_pattern_and_the_last_match_wins(tmp_path):
     assert forms_of(three_layers(), max_size="1GB", config={"w0": "int4"})["w0"] == "q4_0"
 
 
+def test_a_config_may_give_the_ending_of_a_name():
+    report = circle.quantize(circle.load(LLAMA), "int4", config={"embed_tokens_weight": "int8"})
+    assert [weight.name for weight in report.weights if weight.form == "q8_0"] == [report.weights[0].name]
+
+
 def three_layers():
     return chain(*(normal(64, 64, seed=seed) for seed in range(3)))
 
@@ -197,11 +202,12 @@ def three_layers():
         ('{"*": "int3"}', "unknown form of weights 'int3'"),
         ('{"*": "float16"}', "onert cannot compute float16"),
         ('{"*": 8}', "must be a string"),
+        ('{"*": "int8", "*": "int4"}', "given twice"),
         ("[1]", "expected a JSON object"),
         ("{", "not valid JSON"),
         ("[" * 100_000, "not valid JSON"),
     ],
-    ids=range(7),
+    ids=range(8),
 )
 def test_a_bad_config_is_named(text, message, tmp_path):
     (tmp_path / "forms.json").write_text(text)

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
+from circle.ir.naming import full_name
 from circle.quantization.choices import candidates
 from circle.quantization.layers import Weight
 from circle.support.errors import CircleError, StrPath, about, suggestion
-from circle.support.text import read_text
+from circle.support.text import read_json
 
 Config = StrPath | Mapping[str, str]
 
@@ -27,11 +27,7 @@ def overrides_for(weights: Sequence[Weight], config: Config | None, target: str)
 
 
 def read_json_object(path: StrPath) -> dict[str, Any]:
-    text = read_text(path)
-    try:
-        content = json.loads(text)
-    except (ValueError, RecursionError) as error:
-        raise CircleError(f"{path}: not valid JSON: {error}") from None
+    content = read_json(path)
     if not isinstance(content, dict):
         raise CircleError(f'{path}: expected a JSON object, such as {{"*embed*": "int8"}}')
     return content
@@ -45,7 +41,9 @@ def _matched(weights: Sequence[Weight], patterns: Mapping[str, object], target: 
             raise CircleError(f"the form for '{pattern}' must be a string, such as \"int8\"")
         with about(f"'{pattern}'"):
             candidates(request, target)
-        matches = [weight for weight in weights if any(_matches(name, pattern) for name in names[weight])]
+        # Without wildcards, the ending of a name will do.
+        spelled = full_name(pattern, sorted(set().union(*names.values())))
+        matches = [weight for weight in weights if any(_matches(name, spelled) for name in names[weight])]
         if not matches:
             hint = suggestion(pattern, [weight.name for weight in weights])
             raise CircleError(f"'{pattern}' matches no weight and no layer{hint}")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 
@@ -43,6 +44,8 @@ def measure_effects(
                     for pair in zip(*outputs, strict=True)
                 ]
                 effects[weight] = float(np.mean(damages))
+                # The trial's graph has cycles, and would keep its copy of the weight until a collection.
+                gc.collect()
                 advance(len(effects), len(weights))
     return effects
 
