@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from circle import schema
 from circle.ir import dtypes
@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 Shape = tuple[int | None, ...]
 StoredShape = tuple[tuple[int, ...] | None, tuple[int, ...] | None]
+
+_MANY_INPUTS = 32
 
 
 @dataclass(eq=False, repr=False, slots=True)
@@ -129,6 +131,9 @@ class Operator:
     # ONE sometimes writes the tag of an option table and no table.
     bare_options_tag: int = 0
 
+    # Only a `_DeferringOperator` has this.
+    _deferred: _Replacements | None = field(default=None, init=False)
+
     @property
     def name(self) -> str:
         """Operators have no names in the file; they go by their first output's."""
@@ -162,6 +167,48 @@ class Operator:
 
     def __repr__(self) -> str:
         return f"Operator({self.kind}, {self.name!r})"
+
+    def _replace_input(self, old: Tensor, new: Tensor) -> None:
+        if self._deferred is not None:
+            self._deferred.pairs.append((old, new))
+        elif len(self.inputs) < _MANY_INPUTS:
+            self.inputs = tuple([new if tensor is old else tensor for tensor in self.inputs])
+        else:
+            self._deferred = _Replacements(self.inputs, [(old, new)])
+            self.__class__ = _DeferringOperator
+
+
+class _Replacements(NamedTuple):
+    inputs: tuple[Tensor | None, ...]
+    # Each old tensor with its new one, in the order of the changes.
+    pairs: list[tuple[Tensor, Tensor]]
+
+    def applied(self) -> tuple[Tensor | None, ...]:
+        final: dict[Tensor | None, Tensor] = {}
+        for old, new in reversed(self.pairs):
+            final[old] = final.get(new, new)
+        return tuple([final.get(tensor, tensor) for tensor in self.inputs])
+
+
+class _DeferringOperator(Operator):
+    """An operator with many inputs, while it collects replacements: a new tuple for each would take quadratic time.
+
+    Any use of `inputs` makes it a plain operator again, so that no other operator pays for a property.
+    """
+
+    __slots__ = ()
+
+    @property
+    def inputs(self) -> tuple[Tensor | None, ...]:
+        if self._deferred is not None:
+            self.inputs = self._deferred.applied()
+        return self.inputs
+
+    @inputs.setter
+    def inputs(self, inputs: tuple[Tensor | None, ...]) -> None:
+        self.__class__ = Operator  # type: ignore[assignment]
+        self._deferred = None
+        self.inputs = inputs
 
 
 class Graph:
@@ -230,9 +277,13 @@ class Graph:
 
     def replace_uses(self, old: Tensor, new: Tensor) -> None:
         """Make every operator that reads `old` read `new`. The graph's outputs do not change."""
-        for operator in list(old.consumers):
-            inputs = [new if tensor is old else tensor for tensor in operator.inputs]
-            self.rewire(operator, inputs, operator.outputs)
+        readers = list(old.consumers)
+        old.consumers.clear()
+        for operator in readers:
+            operator._replace_input(old, new)
+            new.consumers[operator] = None
+        if readers:
+            self.add_tensor(new)
 
     def rewire(self, operator: Operator, inputs: Sequence[Tensor | None], outputs: Sequence[Tensor]) -> None:
         self._disconnect(operator)

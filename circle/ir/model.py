@@ -13,6 +13,7 @@ from circle.ir.buffer import Buffer
 from circle.ir.copying import copy_graph
 from circle.ir.graph import Graph, Operator, Tensor
 from circle.support.errors import CircleError
+from circle.support.text import listed
 
 # Such a model can be written back as TFLite, and nothing more: its values are out of reach.
 WEIGHTS_IN_OTHER_FILES = "TFLite's external_buffers"
@@ -125,13 +126,13 @@ class Model:
 
     def entry_point(self, key: str | None = None) -> EntryPoint:
         """The signature with this key; without a key, the main graph."""
-        entries = self.entry_points()
         if key is None:
-            return next(entry for entry in entries if entry.graph is self.graph)
-        for entry in entries:
-            if entry.key == key:
-                return entry
-        keys = ", ".join(f"'{entry.key}'" for entry in entries if entry.key is not None)
+            own = [signature for signature in self.signatures if signature.graph is self.graph]
+            return EntryPoint(self.graph, own[0] if own else None)
+        for signature in self.signatures:
+            if signature.key == key:
+                return EntryPoint(signature.graph, signature)
+        keys = listed([signature.key for signature in self.signatures if signature.key is not None])
         raise CircleError(f"the model has no signature '{key}'; it has {keys or 'none'}")
 
     def __deepcopy__(self, _memo: object) -> Model:

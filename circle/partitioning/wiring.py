@@ -50,21 +50,22 @@ def wire(parts: Sequence[Model], inputs: Sequence[str], outputs: Sequence[str]) 
         for tensor in graph.inputs:
             readers.setdefault(tensor.name, []).append(_End(number, tensor))
         sources |= {tensor.name: _End(number, tensor) for tensor in graph.outputs if not tensor.is_input}
+    ports = _Ports(graphs)
     input_ports = []
     for name in inputs:
         if not readers.get(name):
             raise CircleError(f"no part takes the input '{name}', and each input of a package must go to one")
         sources[name] = readers[name].pop(0)
-        input_ports.append(_input_port(graphs, sources[name]))
-    # An output that nothing asks for would have no buffer, so the lists are made anew.
-    for graph in graphs:
-        graph.set_interface(graph.inputs, [])
-    output_ports = [_new_output_port(graphs, _End(len(graphs) - 1, tensor)) for tensor in results]
+        input_ports.append(ports.input(sources[name]))
+    output_ports = [ports.new_output(_End(len(graphs) - 1, tensor)) for tensor in results]
     edges = {
-        _new_output_port(graphs, _source(sources, name)): [_input_port(graphs, end) for end in ends]
+        ports.new_output(_source(sources, name)): [ports.input(end) for end in ends]
         for name, ends in readers.items()
         if ends
     }
+    # An output that nothing asks for would have no buffer, so the lists are made anew.
+    for graph, tensors in zip(graphs, ports.outputs, strict=True):
+        graph.set_interface(graph.inputs, tensors)
     return Wiring(order, input_ports, output_ports, edges)
 
 
@@ -83,12 +84,14 @@ def _in_last_graph(graphs: Sequence[Graph], names: Sequence[str]) -> list[Tensor
     """The last graph's tensors for these values. Those that it lacks become inputs of it."""
     last = graphs[-1]
     known = {tensor.name: tensor for graph in graphs for tensor in (*graph.inputs, *graph.outputs)}
+    lacking = []
     for name in names:
         if name not in known:
             raise CircleError(f"no part gives the output '{name}'")
         if known[name] not in last:
-            known[name] = known[name].copy(buffer=None)
-            last.set_interface([*last.inputs, known[name]], last.outputs)
+            known[name] = last.add_tensor(known[name].copy(buffer=None))
+            lacking.append(known[name])
+    last.set_interface([*last.inputs, *lacking], last.outputs)
     return [known[name] for name in names]
 
 
@@ -98,21 +101,29 @@ def _source(sources: dict[str, _End], name: str) -> _End:
     return sources[name]
 
 
-def _input_port(graphs: Sequence[Graph], end: _End) -> str:
-    return f"{end.model}:0:{graphs[end.model].inputs.index(end.tensor)}"
+class _Ports:
+    """Numbers the graphs' inputs, and collects their new outputs."""
+
+    def __init__(self, graphs: Sequence[Graph]) -> None:
+        self._graphs = graphs
+        self._input_numbers = {tensor: index for graph in graphs for index, tensor in enumerate(graph.inputs)}
+        self.outputs: list[dict[Tensor, None]] = [{} for _ in graphs]
+
+    def input(self, end: _End) -> str:
+        return f"{end.model}:0:{self._input_numbers[end.tensor]}"
+
+    def new_output(self, end: _End) -> str:
+        outputs = self.outputs[end.model]
+        number = len(outputs)
+        tensor = end.tensor
+        if tensor.producer is None or tensor in outputs:
+            tensor = _copy(self._graphs[end.model], tensor, f"{tensor.name}/copy_{number}")
+        outputs[tensor] = None
+        return f"{end.model}:0:{number}"
 
 
-def _new_output_port(graphs: Sequence[Graph], end: _End) -> str:
-    graph = graphs[end.model]
-    is_free = end.tensor.producer is not None and not end.tensor.is_output
-    tensor = end.tensor if is_free else _copy(graph, end.tensor)
-    graph.set_interface(graph.inputs, [*graph.outputs, tensor])
-    return f"{end.model}:0:{len(graph.outputs) - 1}"
-
-
-def _copy(graph: Graph, tensor: Tensor) -> Tensor:
+def _copy(graph: Graph, tensor: Tensor, name: str) -> Tensor:
     """A RESHAPE to the same shape, which takes every type."""
-    name = f"{tensor.name}/copy_{len(graph.outputs)}"
     if None in tensor.shape:
         shape = Tensor(f"{name}/shape", TensorType.INT32, (len(tensor.shape),))
         graph.add_operator(make_operator(Opcode.SHAPE, [tensor], [shape], {"out_type": TensorType.INT32}))
