@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 from collections.abc import Callable, Collection, Iterable
 
@@ -10,6 +11,8 @@ from circle.support.errors import CircleError
 from circle.support.text import listed
 
 _WORD_CHARACTER = re.compile(r"\w")
+_SEPARATOR = re.compile(r"[./:]")
+_LONG_PREFIX = 10
 
 
 def unique_names(tensors: Iterable[Tensor], spell: Callable[[str], str] = str) -> dict[Tensor, str]:
@@ -44,3 +47,31 @@ def full_name(name: str, known: Collection[str]) -> str:
     if len(candidates) > 1:
         raise CircleError(f"'{name}' is the ending of {len(candidates)} names: {listed(candidates)}")
     return candidates[0] if candidates else name
+
+
+def short_names(names: Iterable[str]) -> dict[str, str]:
+    """Each name without the long prefix that it shares with those that start like it.
+
+    An export has a few such families: `torch.nn.modules.…` beside `transformers.models.llama.…`.
+    """
+    families: dict[str, list[str]] = {}
+    for name in dict.fromkeys(names):
+        families.setdefault(_SEPARATOR.split(name, maxsplit=1)[0], []).append(name)
+    shortened: dict[str, str] = {}
+    for family in families.values():
+        prefix = _long_prefix(family)
+        shortened |= {name: name.removeprefix(prefix) or name for name in family}
+    return shortened
+
+
+def _long_prefix(names: list[str]) -> str:
+    """Up to a separator. A few odd names, which stay whole, do not shorten it."""
+    if len(names) < 2:
+        return ""
+    ordered = sorted(names)
+    most = len(names) - len(names) // 10
+    # In sorted order, all names of a run share what its first and its last do.
+    runs = zip(ordered, ordered[most - 1 :], strict=False)
+    shared = max(map(os.path.commonprefix, runs), key=len)
+    length = max((separator.end() for separator in _SEPARATOR.finditer(shared)), default=0)
+    return shared[:length] if length >= _LONG_PREFIX else ""

@@ -6,9 +6,10 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from circle.runtime.diff import EntryDiff, ModelDiff
+from circle.runtime.diff import ModelDiff, describe_unreached
 from circle.runtime.pairing import title_of
 from circle.runtime.quality import LayerQuality, OutputQuality, Quality
+from circle.runtime.trials import EntryDiff
 from circle.support.text import columns, counted, printable
 
 _BAR_LENGTH = 24
@@ -26,6 +27,8 @@ def entry_lines(entry: EntryDiff, second_name: str) -> Iterator[str]:
         yield printable(f"{title_of(entry.pair.key)}, on {'seeded' if entry.is_seeded else 'the given'} inputs:")
     for index, difference in enumerate(entry.outputs):
         yield f"out{index} {difference.describe()}"
+    if entry.outputs and entry.outputs[0].unreached:
+        yield describe_unreached(entry.outputs[0].unreached)
     if entry.first_difference:
         difference, op = entry.first_difference
         place = f"operator {entry.pair.second.graph.operators.index(op)} ({op.kind}) of {second_name}"
@@ -46,6 +49,7 @@ def _entry_data(entry: EntryDiff) -> dict[str, Any]:
         "signature": entry.pair.key,
         "seeded": entry.is_seeded,
         "outputs": [{"name": each.name, "largest": each.largest, "agrees": each.agrees} for each in entry.outputs],
+        "unreached": entry.outputs[0].unreached if entry.outputs else [],
         "first_difference": entry.first_difference[0].name if entry.first_difference else None,
     }
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from typing import NamedTuple
 
-from circle.ir import Model, Operator, Tensor, dtypes
-from circle.reports.listing import shown_operators
+from circle.ir import Operator, Tensor, dtypes
+from circle.reports.selection import Selection
 from circle.reports.values import options_of, options_text
 from circle.support.text import printable, shape_text
 
@@ -47,8 +47,8 @@ def _kernel_of(op: Operator) -> _Kernel:
     return _Kernel(printable(op.kind), options_text(options_of(op)), inputs, outputs)
 
 
-def kernel_list(model: Model, signature: str | None = None) -> list[str]:
-    counts = Counter(map(_kernel_of, shown_operators(model, signature)))
+def kernel_list(selection: Selection) -> list[str]:
+    counts = Counter(map(_kernel_of, selection.operators()))
     lines = []
     for kernel in sorted(counts, key=lambda kernel: (kernel.kind, -counts[kernel])):
         lines.append(f"{kernel.kind} x{counts[kernel]}  {kernel.options}".rstrip())

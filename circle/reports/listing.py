@@ -1,4 +1,4 @@
-"""A model laid out for a person, whole or in summary, and as data.
+"""A model laid out for a person, whole or in summary.
 
 With a `signature`, each shows only that entry point and the subgraphs that it calls.
 """
@@ -7,25 +7,16 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import NamedTuple
 
-from circle.ir import EntryPoint, Graph, Model, Operator, Signature, Tensor, signature_of
-from circle.reports.values import jsonable, options_of, options_text, small_values, value_text
+from circle.ir import EntryPoint, Graph, Model, Operator, Signature, Tensor
+from circle.ir.naming import short_names
+from circle.reports.selection import Selection, shown_graphs
+from circle.reports.values import options_of, options_text, small_values, value_text
 from circle.schema import QuantizationParameters
 from circle.support.text import columns, counted, printable, shape_text, size_text
 
-
-def shown_graphs(model: Model, signature: str | None) -> dict[int, Graph]:
-    """By their indices: every subgraph, or a signature's and those that it calls."""
-    if signature is None:
-        return dict(enumerate(model.graphs))
-    graph = model.entry_point(signature).graph
-    indices = [model.graphs.index(graph), *model.called_by(graph.operators)]
-    return {index: model.graphs[index] for index in indices}
-
-
-def shown_operators(model: Model, signature: str | None) -> list[Operator]:
-    return [op for graph in shown_graphs(model, signature).values() for op in graph.operators]
+_SHORTEST_FOLDED_RUN = 4
 
 
 def entry_title(entry: EntryPoint, subgraph: int) -> str:
@@ -38,7 +29,7 @@ def graph_numbers(model: Model) -> dict[Graph, int]:
     return {graph: number for number, graph in enumerate(model.graphs)}
 
 
-def _shown_signatures(model: Model, key: str | None) -> list[Signature]:
+def shown_signatures(model: Model, key: str | None) -> list[Signature]:
     return [signature for signature in model.signatures if key is None or signature.key == key]
 
 
@@ -54,18 +45,53 @@ def _heading(model: Model, title: str) -> Iterator[str]:
         yield f"  attachment   a zip archive of {size_text(len(model.attachment))}"
 
 
-def _section(title: str, rows: list[list[str]], right: tuple[int, ...] = ()) -> Iterator[str]:
+def _section(title: str, rows: Sequence[Sequence[str]], right: tuple[int, ...] = ()) -> Iterator[str]:
     if rows:
         yield from ("", title, *columns(rows, right, "  "))
 
 
-def _interface(graph: Graph, ids: dict[Tensor, str], signature: Signature | None = None) -> Iterator[str]:
-    def rows(tensors: Sequence[Tensor], named: Iterable[tuple[str, Tensor]]) -> list[list[str]]:
-        aliases = {tensor: f"as {printable(name)}" for name, tensor in named if name != tensor.name}
-        return [[ids[t], t.dtype.name, shape_text(t.shape), printable(t.name), aliases.get(t, "")] for t in tensors]
+class _Port(NamedTuple):
+    """The row of an input or an output, or of a run of them."""
 
-    yield from _section("Inputs", rows(graph.inputs, signature.inputs if signature else ()))
-    yield from _section("Outputs", rows(graph.outputs, signature.outputs if signature else ()))
+    id: str
+    dtype: str
+    shape: str
+    name: str
+    alias: str
+
+
+def _ports(tensors: Iterable[Tensor], ids: dict[Tensor, str], named: Iterable[tuple[str, Tensor]] = ()) -> list[_Port]:
+    aliases = {tensor: f"as {printable(name)}" for name, tensor in named if name != tensor.name}
+    return [_Port(ids[t], t.dtype.name, shape_text(t.shape), printable(t.name), aliases.get(t, "")) for t in tensors]
+
+
+def _folded(ports: Sequence[_Port]) -> list[_Port]:
+    """Numbered names of one type and shape, such as a model's caches, become one row. Two runs may interleave."""
+    runs: dict[object, list[int]] = {}
+    for position, port in enumerate(ports):
+        is_numbered = any(map(str.isdigit, port.name))
+        runs.setdefault((port.dtype, port.shape) if is_numbered else position, []).append(position)
+    rows: dict[int, _Port] = {}
+    for run in runs.values():
+        if len(run) < _SHORTEST_FOLDED_RUN:
+            rows |= {position: ports[position] for position in run}
+        else:
+            rows[run[0]] = _row_of_run(ports[run[0]], ports[run[-1]], len(run))
+    return [rows[position] for position in sorted(rows)]
+
+
+def _row_of_run(first: _Port, last: _Port, count: int) -> _Port:
+    last_name = short_names([first.name, last.name])[last.name]
+    aliases = f"{first.alias} .. {last.alias.removeprefix('as ')}" if first.alias and last.alias else ""
+    names = f"{first.name} .. {last_name} ({count} tensors)"
+    return first._replace(id=f"{first.id} .. {last.id}", name=names, alias=aliases)
+
+
+def _folded_interface(entry: EntryPoint) -> Iterator[str]:
+    graph, signature = entry
+    ids = _ids(graph)
+    yield from _section("Inputs", _folded(_ports(graph.inputs, ids, signature.inputs if signature else ())))
+    yield from _section("Outputs", _folded(_ports(graph.outputs, ids, signature.outputs if signature else ())))
 
 
 def _ids(graph: Graph) -> dict[Tensor, str]:
@@ -81,8 +107,8 @@ def summary(model: Model, title: str, signature: str | None = None) -> Iterator[
             continue
         if model.signatures:
             yield from ("", entry_title(entry, numbers[entry.graph]))
-        yield from _interface(entry.graph, _ids(entry.graph), entry.signature)
-    counts = Counter(op.kind for op in shown_operators(model, signature))
+        yield from _folded_interface(entry)
+    counts = Counter(op.kind for op in Selection(model, signature).operators())
     yield from _section("Operators", [[printable(kind), str(count)] for kind, count in counts.most_common()], (1,))
     types = {tensor.buffer: tensor.dtype for graph in graphs for tensor in graph.tensors if tensor.buffer}
     sizes: Counter[str] = Counter()
@@ -91,21 +117,30 @@ def summary(model: Model, title: str, signature: str | None = None) -> Iterator[
     yield from _section("Weights", [[name, size_text(size)] for name, size in sizes.most_common()], (1,))
 
 
-def listing(model: Model, title: str, signature: str | None = None) -> Iterator[str]:
-    graphs = shown_graphs(model, signature)
-    numbers = graph_numbers(model)
+def listing(selection: Selection, title: str) -> Iterator[str]:
+    model = selection.model
     yield from _heading(model, title)
-    ids = {tensor: name for graph in graphs.values() for tensor, name in _ids(graph).items()}
-    for each in _shown_signatures(model, signature):
+    ids = {tensor: name for graph in selection.graphs.values() for tensor, name in _ids(graph).items()}
+    if not selection.is_partial:
+        yield from _signatures_and_metadata(model, selection.signature, ids)
+    for number, graph in selection.graphs.items():
+        yield from ("", f"Subgraph {number} {value_text(graph.name or '')}")
+        if not selection.is_partial:
+            yield from _section("Inputs", _ports(graph.inputs, ids))
+            yield from _section("Outputs", _ports(graph.outputs, ids))
+        yield from _section("Tensors", [_tensor_row(tensor, ids) for tensor in selection.tensors(graph)])
+        names = short_names(op.name for op in graph.operators)
+        operators = selection.numbered_operators(graph)
+        rows = [[*_operator_row(index, op, ids), printable(names[op.name])] for op, index in operators.items()]
+        yield from _section("Operators", rows, (0,))
+
+
+def _signatures_and_metadata(model: Model, key: str | None, ids: dict[Tensor, str]) -> Iterator[str]:
+    numbers = graph_numbers(model)
+    for each in shown_signatures(model, key):
         yield from ("", entry_title(EntryPoint(each.graph, each), numbers[each.graph]))
         yield from columns(_signature_rows(each, ids), indent="  ")
     yield from _section("Metadata", [[printable(name), size_text(len(buffer))] for name, buffer in model.metadata])
-    for number, graph in graphs.items():
-        yield from ("", f"Subgraph {number} {value_text(graph.name or '')}")
-        yield from _interface(graph, ids)
-        yield from _section("Tensors", [_tensor_row(tensor, ids) for tensor in graph.tensors])
-        operators = [_operator_row(index, op, ids) for index, op in enumerate(graph.operators)]
-        yield from _section("Operators", operators, (0,))
 
 
 def _signature_rows(signature: Signature, ids: dict[Tensor, str]) -> list[list[str]]:
@@ -158,69 +193,3 @@ def _operator_row(index: int, op: Operator, ids: dict[Tensor, str]) -> list[str]
     if op.version != 1:
         options = options | {"version": op.version}
     return [str(index), printable(op.kind), f"{inputs} -> {outputs}", options_text(options)]
-
-
-def as_data(model: Model, signature: str | None = None) -> dict[str, Any]:
-    """The listing for JSON. Tensors go by index, and -1 is an absent input or an unknown dimension."""
-    graphs = shown_graphs(model, signature)
-    indices = {tensor: index for graph in graphs.values() for index, tensor in enumerate(graph.tensors)}
-    numbers = graph_numbers(model)
-    data: dict[str, Any] = jsonable(
-        {
-            "description": model.description,
-            "version": model.version,
-            "weight_bytes": model.weight_bytes(),
-            "metadata": [{"name": name, "bytes": len(buffer)} for name, buffer in model.metadata],
-            "signatures": [_signature_data(each, numbers, indices) for each in _shown_signatures(model, signature)],
-            "subgraphs": [{"index": number} | _graph_data(graph, indices) for number, graph in graphs.items()],
-        }
-    )
-    return data
-
-
-def _signature_data(signature: Signature, numbers: dict[Graph, int], indices: dict[Tensor, int]) -> dict[str, Any]:
-    return {
-        "key": signature.key,
-        "subgraph": numbers[signature.graph],
-        "inputs": {name: indices.get(tensor, -1) for name, tensor in signature.inputs},
-        "outputs": {name: indices.get(tensor, -1) for name, tensor in signature.outputs},
-    }
-
-
-def _graph_data(graph: Graph, indices: dict[Tensor, int]) -> dict[str, Any]:
-    return {
-        "name": graph.name,
-        **_edges(graph, indices),
-        "tensors": [_tensor_data(tensor) for tensor in graph.tensors],
-        "operators": [_operator_data(op, indices) for op in graph.operators],
-    }
-
-
-def _tensor_data(tensor: Tensor) -> dict[str, Any]:
-    return {
-        "name": tensor.name,
-        "type": tensor.dtype,
-        "shape": signature_of(tensor.shape),
-        "constant_bytes": len(tensor.buffer or ()),
-        "values": small_values(tensor),
-        "is_variable": tensor.is_variable,
-        "quantization": tensor.quantization,
-        "sparsity": tensor.sparsity,
-    }
-
-
-def _operator_data(op: Operator, indices: dict[Tensor, int]) -> dict[str, Any]:
-    return {
-        "opcode": op.opcode,
-        "custom_code": op.custom_code,
-        "version": op.version,
-        **_edges(op, indices),
-        "options": options_of(op),
-    }
-
-
-def _edges(holder: Graph | Operator, indices: dict[Tensor, int]) -> dict[str, list[int]]:
-    return {
-        "inputs": [indices[tensor] if tensor else -1 for tensor in holder.inputs],
-        "outputs": [indices[tensor] for tensor in holder.outputs],
-    }
