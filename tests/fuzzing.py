@@ -2,7 +2,9 @@
 
 The tests feed these functions seeded mutations. For a longer, coverage-guided search with atheris:
 
-    python tests/fuzzing.py model|recipe|rule|part CORPUS_FOLDER -max_total_time=600 -rss_limit_mb=2048
+    python tests/fuzzing.py READER[,READER...] CORPUS_FOLDER -max_total_time=600 -rss_limit_mb=2048
+
+The readers are the keys of `READERS`. The first byte of each input chooses among those that are named.
 """
 
 import json
@@ -16,6 +18,8 @@ if __name__ == "__main__":
 
     atheris.instrument_imports(include=["circle"]).__enter__()
 
+import fuzzing_inputs
+
 import circle
 from circle import CircleError
 from circle.analysis import rule_files
@@ -23,6 +27,8 @@ from circle.files.exporter import file_pieces
 from circle.files.importer import load_damaged
 from circle.partitioning.assignment import parse_part_file
 from circle.reports import cost, dot, kernels, listing
+from circle.reports.data import as_data
+from circle.reports.selection import Selection
 from circle.support import limits
 from circle.support.text import decode_text
 
@@ -33,7 +39,7 @@ _SMALL_MODEL = Path(_FOLDER.name, "small")
 circle.save(circle.load_recipe(ROOT / "res/recipes/Net_RoPE_NeoX/test.recipe"), _SMALL_MODEL)
 
 # The real limits admit work that takes minutes, which would end a search.
-SMALL_LIMITS = {"FILLER_BYTES": 1 << 20, "TENSOR_BYTES": 1 << 20, "SUBGRAPH_CALLS": 50}
+SMALL_LIMITS = {"FILLER_BYTES": 1 << 20, "TENSOR_BYTES": 1 << 20, "SUBGRAPH_CALLS": 50, "SAMPLES": 100}
 
 EVERYTHING = """
 description: "d" ext_offset: true metadata { name: "m" data: "\\001" }
@@ -63,6 +69,8 @@ def _file_content(model):
 
 
 def seeds(kind):
+    if kind in fuzzing_inputs.SEEDS:
+        return fuzzing_inputs.SEEDS[kind]()
     recipes = [path.read_text() for path in sorted(ROOT.glob("res/recipes/*RoPE*/test.recipe"))] + [EVERYTHING]
     if kind == "model":
         return [_file_content(circle.compile_recipe(text)) for text in recipes]
@@ -103,13 +111,13 @@ def model(data):
         return False
     damaged, damage = load_damaged(_FILE)
     views = [
-        *listing.listing(damaged, ""),
+        *listing.listing(Selection(damaged), ""),
         *listing.summary(damaged, ""),
-        *dot.dot_graph(damaged),
-        *kernels.kernel_list(damaged),
+        *dot.dot_graph(Selection(damaged)),
+        *kernels.kernel_list(Selection(damaged)),
     ]
     assert "".join(views).isprintable()
-    json.dumps(listing.as_data(damaged), allow_nan=False, ensure_ascii=False).encode()
+    json.dumps(as_data(damaged), allow_nan=False, ensure_ascii=False).encode()
     if not damage:
         _use(damaged)
     return True
@@ -134,14 +142,22 @@ def part(data):
     return False
 
 
-READERS = {reader.__name__: reader for reader in (model, recipe, rule, part)}
+READERS = {reader.__name__: reader for reader in (model, recipe, rule, part)} | fuzzing_inputs.READERS
+
+
+def _search(kinds, corpus):
+    def read(data):
+        if data:
+            READERS[kinds[data[0] % len(kinds)]](data[1:])
+
+    vars(limits).update(SMALL_LIMITS)
+    corpus.mkdir(exist_ok=True)
+    for choice, kind in enumerate(kinds):
+        for number, seed in enumerate(seeds(kind)):
+            (corpus / f"{kind}-{number}").write_bytes(bytes([choice]) + seed)
+    atheris.Setup(sys.argv, read)
+    atheris.Fuzz()
+
 
 if __name__ == "__main__":
-    vars(limits).update(SMALL_LIMITS)
-    kind = sys.argv.pop(1)
-    corpus = Path(sys.argv[1])
-    corpus.mkdir(exist_ok=True)
-    for number, seed in enumerate(seeds(kind)):
-        (corpus / f"seed-{number}").write_bytes(seed)
-    atheris.Setup(sys.argv, lambda data: READERS[kind](data) and None)
-    atheris.Fuzz()
+    _search(sys.argv.pop(1).split(","), Path(sys.argv[1]))

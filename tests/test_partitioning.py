@@ -192,6 +192,10 @@ def test_shared_state_is_not_split():
     model = build.model([build.op("MUL", build.op("ADD", build.input("x", (2,)), state), state)])
     with pytest.raises(circle.CircleError, match="share state"):
         circle.partition(model, Assignment(opcodes={"MUL": "npu"}))
+    for half in ("0", "1"):
+        with pytest.raises(circle.CircleError, match="share state"):
+            circle.extract(model, operators=half)
+    assert len(circle.extract(model, operators="0-1").graph.operators) == 2
 
 
 def part_file(rules, settings="backends=cpu,npu\ndefault=cpu\ncomply=opcode"):
@@ -218,6 +222,21 @@ def test_bad_part_files(text, cause, tmp_path):
     line = refusal("circle-partitioner", LLAMA, "--part-file", tmp_path / "bad.part", "-o", tmp_path / "parts")
     assert "bad.part" in line and cause in line
     assert os.listdir(tmp_path) == ["bad.part"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        part_file("ADD=NPU", "backends=cpu,npu\ndefault=CPU"),
+        part_file('"ADD"="npu"', 'backends="cpu,npu"\ndefault="cpu"\ncomply="opcode"'),
+        part_file("ADD = 'npu' ; a note", "backends='cpu', 'npu'\ndefault='Cpu'"),
+    ],
+)
+def test_part_files_are_read_as_meant(text, tmp_path):
+    (tmp_path / "a.part").write_text(text)
+    placed, warnings = Assignment.from_part_file(tmp_path / "a.part").place(circle.load(LLAMA).graph)
+    assert not warnings
+    assert all(backend == ("npu" if op.kind == "ADD" else "cpu") for op, backend in placed.items())
 
 
 def test_rules_that_match_nothing_and_defaults(tmp_path):

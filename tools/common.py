@@ -10,12 +10,12 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 import click
 
 import circle
-from circle.support.errors import CircleError
+from circle.support.errors import CircleError, about
 from circle.support.text import printable
 
 from .progress import progress
@@ -58,6 +58,17 @@ external_option = click.option(
 )
 
 
+class _Command(click.Command):
+    def make_context(self, *arguments: Any, **options: Any) -> click.Context:
+        # Some options, such as --help, print while they are parsed.
+        with _exit_codes():
+            try:
+                return super().make_context(*arguments, **options)
+            except OSError as error:
+                _give_up_output(error)
+                sys.exit(0)
+
+
 def command(name: str, *examples: str) -> Callable[[Callable[..., None]], click.Command]:
     def decorate(function: Callable[..., None]) -> click.Command:
         @functools.wraps(function)
@@ -70,7 +81,7 @@ def command(name: str, *examples: str) -> Callable[[Callable[..., None]], click.
         versioned = click.version_option(
             circle.__version__, prog_name=name, message="%(prog)s (circle-toolchain) %(version)s"
         )
-        return click.command(name, epilog=epilog, context_settings=_SETTINGS)(versioned(guarded))
+        return click.command(name, _Command, epilog=epilog, context_settings=_SETTINGS)(versioned(guarded))
 
     return decorate
 
@@ -111,10 +122,18 @@ def write(text: str) -> None:
             sys.stdout.write(text)
             sys.stdout.flush()
         except OSError as error:
-            # Later lines, and Python's own flush at exit, must not fail again.
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-            if not isinstance(error, BrokenPipeError):  # A reader such as `head` just has enough.
-                raise CircleError(f"standard output: {error.strerror}") from None
+            _give_up_output(error)
+
+
+def _give_up_output(error: OSError) -> None:
+    _discard(sys.stdout)
+    if not isinstance(error, BrokenPipeError):  # A reader such as `head` just has enough.
+        raise CircleError(f"standard output: {error.strerror}") from None
+
+
+def _discard(stream: TextIO) -> None:
+    """Later lines, and Python's own flush at exit, must not fail again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def say(text: str) -> None:
@@ -124,7 +143,10 @@ def say(text: str) -> None:
 def note(text: str) -> None:
     """Print a line on standard error."""
     with progress.out_of_the_way():
-        click.echo(printable(text), err=True)
+        try:
+            click.echo(printable(text), err=True)
+        except OSError:
+            _discard(sys.stderr)  # A warning that cannot be shown is no reason to stop.
 
 
 def warn(text: str) -> None:
@@ -151,14 +173,51 @@ def fit_to_runtime(source: ModelSource, runtime: str) -> ModelSource:
     return source if fitted is source.model else ModelSource(fitted)
 
 
-def _is_connection_file(path: str) -> bool:
-    head = b""
+def files_of(path: str) -> list[str]:
+    """The files that `load_source` reads."""
+    if os.path.isdir(path):
+        from circle.runtime.packages import read_package
+
+        return [os.path.join(path, "metadata", "MANIFEST"), *map(str, read_package(path).files)]
+    if os.path.isfile(path) and _is_connection_file(path):
+        from circle.partitioning.connections import read_connections
+
+        connections = read_connections(path)
+        ports = [connections.source, *connections.parts]
+        return [path, *(os.path.join(os.path.dirname(path), port.file) for port in ports)]
+    return [path]
+
+
+def _head(path: str) -> bytes:
+    """A file's first bytes. A pipe's would be gone once they were read."""
     if os.path.isfile(path):
         with suppress(OSError), open(path, "rb") as file:
-            head = file.read(8)
-    if head[4:] in (b"CIR0", b"TFL3"):
-        return False
-    return path.endswith(".json") or head.lstrip().startswith(b"{")
+            return file.read(8)
+    return b""
+
+
+def _is_model(path: str) -> bool:
+    return _head(path)[4:] in (b"CIR0", b"TFL3")
+
+
+def _is_connection_file(path: str) -> bool:
+    return not _is_model(path) and (path.endswith(".json") or _head(path).lstrip().startswith(b"{"))
+
+
+@contextmanager
+def rereadable(path: str) -> Iterator[str]:
+    """`path`, or if that is a pipe, a file with what came through it."""
+    if not os.path.exists(path) or not stat.S_ISFIFO(os.stat(path).st_mode):
+        yield path
+        return
+    import shutil
+    import tempfile
+
+    with tempfile.NamedTemporaryFile() as copy:
+        with about(path), open(path, "rb") as pipe:
+            shutil.copyfileobj(pipe, copy)
+            copy.flush()
+        yield copy.name
 
 
 def default_output(source: str, extension: str) -> str:
@@ -167,8 +226,16 @@ def default_output(source: str, extension: str) -> str:
 
 
 def require_distinct(source: str, output: str) -> None:
-    """For commands whose output cannot stand in for their input."""
-    if os.path.isfile(source) and os.path.isfile(output) and os.path.samefile(source, output):
+    """For commands whose output cannot stand in for their input.
+
+    A folder, as of samples, stands for each file in it that is no model.
+    """
+    if not os.path.isfile(output):
+        return
+    sources = [source]
+    if os.path.isdir(source) and not _is_model(output):
+        sources = [os.path.join(source, name) for name in os.listdir(source)]
+    if any(os.path.isfile(each) and os.path.samefile(each, output) for each in sources):
         raise CircleError(f"{output}: this is the input, which would be lost; name another output")
 
 

@@ -1,6 +1,7 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
@@ -8,11 +9,12 @@ import click
 
 from circle.reports import differences
 from circle.reports.values import jsonable
-from circle.runtime.diff import compare_entries, structural_diff
+from circle.runtime.diff import structural_diff
 from circle.runtime.npz import read_given
 from circle.runtime.quality import measure_quality
 from circle.runtime.runners import REFERENCE, ModelSource
 from circle.runtime.side_by_side import ModelPair
+from circle.runtime.trials import compare_entries
 from circle.support.errors import CircleError, about
 
 from .common import (
@@ -79,7 +81,9 @@ def main(first: str, second: str | None, **arguments: Any) -> None:
     _check_usage(second, options)
     one = load_source(first)
     subject = f"{first} and {second}" if second else f"{first} on the reference and on {options.runtime}"
-    other = load_source(second or first, options.runtime)
+    # A pipe can be read only once. A package is loaded in a way of its own for each runtime.
+    is_same = second in (None, first) and not os.path.isdir(first)
+    other = one if is_same else load_source(second or first, options.runtime)
     with about(second or first):
         other = fit_to_runtime(other, options.runtime)
     progress.stage("running")

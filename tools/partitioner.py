@@ -8,7 +8,7 @@ import circle
 from circle.partitioning.assignment import Assignment, split_backends
 from circle.support.errors import about
 
-from .common import command, say, show, signature_option, warn
+from .common import command, default_output, require_distinct, say, show, signature_option, warn
 from .progress import progress
 
 
@@ -73,10 +73,15 @@ def main(
     assignment.default = default or assignment.default
     if backends:
         assignment.backends = split_backends(backends)
+    folder = output or work_path or "."
+    if rules:
+        stem = os.path.join(folder, default_output(source, ".conn"))
+        require_distinct(rules, f"{stem}.ini")
+        require_distinct(rules, f"{stem}.json")
     whole = circle.load(source)
     with about(f"{source} with {rules}" if rules else source):
         result = circle.partition(whole, assignment, signature=signature)
-    written = result.save(output or work_path or ".", source, progress=progress.stage("writing the parts"))
+    written = result.save(folder, source, progress=progress.stage("writing the parts"))
     for warning in result.warnings:
         warn(warning)
     show(result.table())

@@ -1,8 +1,9 @@
 from __future__ import annotations
 
+import os
 import statistics
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Any, NamedTuple
 
@@ -14,14 +15,16 @@ from circle.ir.arrays import Array
 from circle.reports.tracing import Profile, Trace, value_range
 from circle.runtime import npz
 from circle.runtime.comparison import compare_all
+from circle.runtime.feeding import feed_entries
 from circle.runtime.pairing import title_of
 from circle.runtime.plan import Observer, Step
 from circle.runtime.runners import REFERENCE, Runner, open_runner
 from circle.support.errors import CircleError, about
-from circle.support.text import columns, counted, printable, shape_text
+from circle.support.text import columns, counted, listed, printable, shape_text
 
 from .common import (
     command,
+    files_of,
     fit_to_runtime,
     inputs_option,
     load_source,
@@ -57,6 +60,10 @@ class _Options(NamedTuple):
     def watches_operators(self) -> bool:
         return self.trace or self.profile or bool(self.save_all)
 
+    @property
+    def value_files(self) -> list[str]:
+        return [name for name in (self.inputs, self.expect) if name]
+
 
 @command(
     "circle-run",
@@ -84,16 +91,19 @@ def main(path: str, **arguments: Any) -> None:
     options = _Options(**arguments)
     if options.watches_operators and options.runtime != REFERENCE:
         raise click.UsageError("--trace, --profile and --save-all need the reference runtime")
-    for output in filter(None, (options.save, options.save_all)):
-        require_distinct(path, output)
-        make_way_for(output)
+    _prepare_outputs(path, options)
     source = load_source(path, options.runtime)
     with about(path):
         source = fit_to_runtime(source, options.runtime)
         runner = open_runner(source, options.runtime, signature=options.signature, threads=options.threads)
     with runner:
-        expected = npz.read_expected(options.expect, runner.entry) if options.expect else None
-        inputs = _inputs(runner.model, runner.entry, path, options)
+        # Each file is read once, for it may be a pipe.
+        files = {name: npz.read_arrays(name) for name in dict.fromkeys(options.value_files)}
+        expected = None
+        if options.expect:
+            with about(options.expect):
+                expected = npz.expected_in(files[options.expect], runner.entry)
+        inputs = _inputs(runner, files, path, options)
         progress.stage("running")
         outputs = _run_and_save(runner, inputs, path, options)
         if options.signature is None:
@@ -108,13 +118,25 @@ def main(path: str, **arguments: Any) -> None:
             say(f"median of {counted(options.repeat, 'step')} on {options.runtime}: {seconds * 1e3:.3f} ms")
 
 
-def _inputs(model: Model, entry: EntryPoint, path: str, options: _Options) -> list[Array]:
-    if options.inputs:
-        return npz.read_entry_inputs(options.inputs, entry)
-    if options.expect and npz.has_inputs(options.expect, entry):
-        return npz.read_entry_inputs(options.expect, entry)
+def _prepare_outputs(path: str, options: _Options) -> None:
+    outputs = [name for name in (options.save, options.save_all) if name]
+    targets = [os.path.realpath(name) for name in outputs if name != os.devnull]
+    if len(set(targets)) < len(targets):
+        raise CircleError(f"{options.save}: --save and --save-all name the same file")
+    for output in outputs:
+        for source in (*files_of(path), *options.value_files):
+            require_distinct(source, output)
+        make_way_for(output)
+
+
+def _inputs(runner: Runner, files: Mapping[str, dict[str, Array]], path: str, options: _Options) -> list[Array]:
+    for name, values in files.items():
+        if name == options.inputs or npz.holds_inputs(values, runner.entry):
+            with about(name):
+                (inputs,) = feed_entries([runner.entry], values)
+            return inputs or []
     with about(path):
-        return circle.seeded_inputs(model, options.seed, signature=entry.key)
+        return circle.seeded_inputs(runner.model, options.seed, signature=runner.entry.key)
 
 
 def _run_and_save(runner: Runner, inputs: list[Array], path: str, options: _Options) -> list[Array]:
@@ -149,7 +171,7 @@ def _run_and_save(runner: Runner, inputs: list[Array], path: str, options: _Opti
 
 
 def _name_other_signatures(model: Model, entry: EntryPoint) -> None:
-    others = ", ".join(f"'{other.key}'" for other in model.entry_points() if other.graph is not entry.graph)
+    others = listed([other.key or "" for other in model.entry_points() if other.graph is not entry.graph])
     if others:
         warn(f"only {title_of(entry.key)} was run; --signature chooses {others}")
 

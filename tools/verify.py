@@ -11,10 +11,11 @@ import circle
 from circle.analysis.rule_files import RuleLine, RuleResult, check_rules, read_rules
 from circle.ir.findings import Finding
 from circle.reports.values import jsonable
+from circle.support.errors import about
 from circle.support.text import counted
 from circle.targets import TARGETS
 
-from .common import command, say, show
+from .common import command, rereadable, say, show
 
 
 class _Report(NamedTuple):
@@ -53,10 +54,12 @@ class _Report(NamedTuple):
 
 
 def _examine(path: str, target: str | None, rules: list[RuleLine]) -> _Report:
-    findings = circle.verify(path, target=target)
-    is_readable = all(finding.code != "file" for finding in findings)
-    results = check_rules(rules, path) if rules and is_readable else []
-    return _Report(path, findings, results)
+    if not rules:
+        return _Report(path, circle.verify(path, target=target), [])
+    with rereadable(path) as file, about(path):
+        findings = circle.verify(file, target=target)
+        is_readable = all(finding.code != "file" for finding in findings)
+        return _Report(path, findings, check_rules(rules, file) if is_readable else [])
 
 
 @command("circle-verify", "model.circle --target onert", "model.circle --rules test.rule")

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from circle.files.importer import load_damaged
 from circle.ir import Model, Operator, Tensor, signature_of
+from circle.ir.naming import full_name
 from circle.ir.opcodes import Opcode
 from circle.support.errors import CircleError, StrPath, suggestion
 from circle.support.text import read_text
@@ -121,6 +122,8 @@ def _measure(model: Model, measure: str, argument: str) -> list[Any]:
     operators = list(model.all_operators())
     tensors = [tensor for graph in model.graphs for tensor in graph.tensors]
     word = rf"(?<!\w){re.escape(argument)}(?!\w)"
+    if measure in _OF_TEXT:
+        argument = full_name(argument, [tensor.name for tensor in tensors])
     match measure:
         case "all_op_count":
             return [len(operators)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from circle.analysis.effects import SharedState, State, state_of
 from circle.analysis.shapes import ModelShapes
 from circle.analysis.structure import require_sound
 from circle.ir import Graph, Model, Operator, Tensor
@@ -22,6 +23,20 @@ def region_outputs(operators: Sequence[Operator]) -> list[Tensor]:
     inside = set(operators)
     results = [tensor for op in operators for tensor in op.outputs]
     return [tensor for tensor in results if tensor.is_output or not inside.issuperset(tensor.consumers)]
+
+
+def sharing_state(model: Model, order: Sequence[Operator]) -> list[tuple[int, int]]:
+    """The positions of each two operators that use the same state, one after the other."""
+    last_user: dict[State, int] = {}
+    pairs = []
+    for number, op in enumerate(order):
+        for state in state_of(model, op):
+            if state is SharedState.RANDOM_NUMBERS:
+                continue  # Each operator has a generator of its own.
+            if state in last_user:
+                pairs.append((last_user[state], number))
+            last_user[state] = number
+    return pairs
 
 
 class Cutter:

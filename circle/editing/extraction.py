@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
-from circle.editing.cutting import Cutter, region_inputs, region_outputs
+from circle.editing.cutting import Cutter, region_inputs, region_outputs, sharing_state
 from circle.ir import Graph, Model, Operator, Tensor
 from circle.ir.naming import full_name, unique_names
 from circle.support.errors import CircleError, suggestion
@@ -38,6 +38,7 @@ def extract(
     region = [op for op in graph.running_order() if op in chosen]
     if not region:
         raise CircleError("the region has no operators")
+    _require_own_state(model, graph, chosen)
     inputs = _distinct([*starts, *_all_inputs(graph, region)])
     outputs = ends or _all_outputs(graph, region)
     part = cutter.cut(region, inputs, outputs, unique_names([*inputs, *outputs]))
@@ -67,13 +68,21 @@ def tensor_named(graphs: Sequence[Graph], name: str) -> Tensor:
     return found[0]
 
 
+def _require_own_state(model: Model, graph: Graph, chosen: set[Operator]) -> None:
+    order = graph.running_order()
+    for earlier, later in sharing_state(model, order):
+        if (order[earlier] in chosen) != (order[later] in chosen):
+            both = f"'{order[earlier].name}' and '{order[later].name}'"
+            raise CircleError(f"{both} share state, and the region has only one of them")
+
+
 def _distinct(tensors: Iterable[Tensor]) -> list[Tensor]:
     return list(dict.fromkeys(tensors))
 
 
 def _all_inputs(graph: Graph, region: Sequence[Operator]) -> list[Tensor]:
     """The graph's own come first, in their order."""
-    needed = region_inputs(region)
+    needed = dict.fromkeys(region_inputs(region))
     return _distinct([*(tensor for tensor in graph.inputs if tensor in needed), *needed])
 
 

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import configparser
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from circle.ir import Graph, Operator
+from circle.ir.naming import full_name
 from circle.ir.opcodes import Opcode, find_opcode, plain
 from circle.support.errors import CircleError, StrPath, about, nearest, suggestion
 from circle.support.text import read_text
 
 # The name becomes part of a file's name.
 _BACKEND = re.compile(r"\w[\w.+-]{0,63}")
+_QUOTED = re.compile(r"""(["'])([^"']*)\1""")
 _TYPO_LIKENESS = 0.7
 _SECTIONS = ("partition", "OPCODE", "OPNAME")
 _SETTINGS = ("backends", "default", "comply")
@@ -42,28 +44,42 @@ class Assignment:
 
     def place(self, graph: Graph) -> tuple[dict[Operator, str], list[str]]:
         """Each operator's back end, and a warning for each rule that matches nothing."""
-        self._check_backends()
+        for backend in (*self.backends, self.default, *self.opcodes.values(), *self.names.values()):
+            self.spelled(backend)
         operators = graph.operators
         custom_codes = {op.custom_code for op in operators if op.custom_code}
         by_kind = {self._kind(key, custom_codes): backend for key, backend in self.opcodes.items()}
-        placed = {op: self._backend_of(op, by_kind) for op in operators}
         kinds = {op.kind for op in operators} | {op.opcode.name for op in operators}
-        names = {tensor.name for op in operators for tensor in op.outputs}
-        warnings = _unmatched(by_kind, kinds) + _unmatched(self.names, names)
+        names = dict.fromkeys(tensor.name for op in operators for tensor in op.outputs)
+        by_name = self._by_full_name(names)
+        placed = {op: self.spelled(self._backend_of(op, by_name, by_kind)) for op in operators}
+        warnings = _unmatched(by_kind, kinds) + _unmatched(by_name, names)
         return placed, [*self.notices, *warnings]
 
-    def _backend_of(self, op: Operator, by_kind: Mapping[str, str]) -> str:
+    def _by_full_name(self, names: Collection[str]) -> dict[str, str]:
+        by_name: dict[str, str] = {}
+        for key, backend in self.names.items():
+            name = full_name(key, names)
+            if by_name.setdefault(name, backend) != backend:
+                raise CircleError(f"two rules put '{name}' on different back ends")
+        return by_name
+
+    def _backend_of(self, op: Operator, by_name: Mapping[str, str], by_kind: Mapping[str, str]) -> str:
         for tensor in op.outputs:
-            if tensor.name in self.names:
-                return self.names[tensor.name]
+            if tensor.name in by_name:
+                return by_name[tensor.name]
         return by_kind.get(op.kind) or by_kind.get(op.opcode.name) or self.default
 
-    def _check_backends(self) -> None:
-        for backend in (*self.backends, self.default, *self.opcodes.values(), *self.names.values()):
-            if not _BACKEND.fullmatch(backend):
-                raise CircleError(f"'{backend}' cannot name a back end: use letters, digits and _ . + -")
-            if self.backends and backend not in self.backends:
-                raise CircleError(f"unknown back end '{backend}'; the back ends are {', '.join(self.backends)}")
+    def spelled(self, backend: str) -> str:
+        """A back end's name in the letter case that `backends` has."""
+        if not _BACKEND.fullmatch(backend):
+            raise CircleError(f"'{backend}' cannot name a back end: use letters, digits and _ . + -")
+        if not self.backends or backend in self.backends:
+            return backend
+        alike = {known for known in self.backends if known.lower() == backend.lower()}
+        if len(alike) != 1:
+            raise CircleError(f"unknown back end '{backend}'; the back ends are {', '.join(self.backends)}")
+        return alike.pop()
 
     def _kind(self, key: str, custom_codes: set[str]) -> str:
         if key in custom_codes:
@@ -76,13 +92,18 @@ class Assignment:
         return key
 
 
-def _unmatched(rules: Mapping[str, str], known: set[str]) -> list[str]:
+def _unmatched(rules: Mapping[str, str], known: Collection[str]) -> list[str]:
     return [f"the rule for '{key}' matches no operator{suggestion(key, known)}" for key in rules if key not in known]
 
 
 class _Parser(configparser.RawConfigParser):
     def optionxform(self, optionstr: str) -> str:
-        return optionstr  # Operator names keep their letter case.
+        return _unquoted(optionstr)  # Operator names keep their letter case.
+
+
+def _unquoted(text: str) -> str:
+    match = _QUOTED.fullmatch(text.strip())
+    return match[2].strip() if match else text.strip()
 
 
 def _sections(text: str) -> dict[str, dict[str, str]]:
@@ -103,7 +124,7 @@ def _sections(text: str) -> dict[str, dict[str, str]]:
             raise CircleError(f"unknown section [{name}]{suggestion(name, _SECTIONS)}")
         if key in sections:
             raise CircleError(f"[{name}] is given twice")
-        sections[key] = dict(parser[name])
+        sections[key] = {option: _unquoted(value) for option, value in parser.items(name)}
     return sections
 
 
@@ -135,4 +156,4 @@ def parse_part_file(text: str) -> Assignment:
 
 
 def split_backends(text: str) -> list[str]:
-    return [name.strip() for name in text.split(",") if name.strip()]
+    return [_unquoted(name) for name in text.split(",") if name.strip()]

@@ -7,9 +7,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
+from urllib.parse import quote
 
-from circle.analysis.effects import SharedState, State, state_of
-from circle.editing.cutting import Cutter, region_inputs, region_outputs
+from circle.editing.cutting import Cutter, region_inputs, region_outputs, sharing_state
 from circle.files.capacity import beyond_format
 from circle.files.exporter import file_pieces
 from circle.files.fileset import FileSet
@@ -21,7 +21,7 @@ from circle.partitioning.assignment import Assignment
 from circle.partitioning.connections import Connections, Port, read_connections
 from circle.partitioning.schedule import fewest_stages
 from circle.support.errors import CircleError, StrPath, about
-from circle.support.text import columns, size_text, valid_unicode
+from circle.support.text import columns, listed, name_bytes, size_text, valid_unicode
 
 
 class Part(NamedTuple):
@@ -45,14 +45,15 @@ class Partition:
         """
         source = os.path.basename(source)
         stem = os.path.splitext(source)[0]
+        part_stem = _portable(stem)
         connections_path = os.path.join(folder, f"{stem}.conn.json")
         ports = []
         with about(folder), FileSet(folder) as files:
-            for name in _earlier_parts(connections_path, stem):
+            for name in _earlier_parts(connections_path, part_stem):
                 files.supersede(name)
             for number, part in enumerate(self.parts, start=1):
                 file_format: FileFormat = "tflite" if beyond_format(part.model, "circle") else "circle"
-                name = f"{stem}.{number:05}_{part.backend}.{file_format}"
+                name = f"{part_stem}.{number:05}_{part.backend}.{file_format}"
                 with files.open(name) as output:
                     write_pieces(file_pieces(part.model, file_format), output)
                 ports.append(Port(name, _names(part.model.graph.inputs), _names(part.model.graph.outputs)))
@@ -71,6 +72,11 @@ class Partition:
             sizes = [size_text(part.model.weight_bytes()), _traffic(graph.inputs), _traffic(graph.outputs)]
             rows.append([str(number), part.backend, str(len(graph.operators)), *sizes])
         return columns(rows, right=(0, 2, 3, 4, 5))
+
+
+def _portable(name: str) -> str:
+    """The connection files name the parts in UTF-8, so any other byte is spelled out, as in `caf%E9`."""
+    return "".join(character if character.isprintable() else quote(name_bytes(character)) for character in name)
 
 
 def _names(tensors: Sequence[Tensor]) -> list[str]:
@@ -114,7 +120,7 @@ def partition(model: Model, assignment: Assignment, *, signature: str | None = N
     names = unique_names([*graph.inputs, *graph.outputs, *crossing], valid_unicode)
     parts = []
     for stage, stage_inputs, stage_outputs in zip(stages, inputs, outputs, strict=True):
-        backend = placed[stage[0]] if stage else assignment.default
+        backend = placed[stage[0]] if stage else assignment.spelled(assignment.default)
         parts.append(Part(backend, cutter.cut(stage, stage_inputs, stage_outputs, names)))
     input_names = [names[tensor] for tensor in graph.inputs]
     output_names = [names[tensor] for tensor in graph.outputs]
@@ -128,7 +134,7 @@ def _left_out(model: Model, graph: Graph, signature: str | None) -> list[str]:
     left = len(model.graphs) - 1 - len(model.called_by(graph.operators))
     if left and signature is None:
         warning = f"only the main graph is partitioned; {left} other subgraphs that it never calls are in no part"
-        others = ", ".join(f"'{entry.key}'" for entry in model.entry_points() if entry.graph is not graph)
+        others = listed([entry.key or "" for entry in model.entry_points() if entry.graph is not graph])
         warnings.append(f"{warning}; --signature chooses {others}" if others else warning)
     return warnings
 
@@ -137,7 +143,7 @@ def _stages(model: Model, graph: Graph, placed: dict[Operator, str]) -> list[lis
     order = graph.running_order()
     numbers = {op: number for number, op in enumerate(order)}
     needs = [[numbers[t.producer] for t in op.operands if t.producer and not t.is_variable] for op in order]
-    sharing = _sharing_state(model, order)
+    sharing = sharing_state(model, order)
     for earlier, later in sharing:
         needs[later].append(earlier)
     stages = fewest_stages([placed[op] for op in order], needs)
@@ -148,17 +154,3 @@ def _stages(model: Model, graph: Graph, placed: dict[Operator, str]) -> list[lis
                 f"'{order[earlier].name}' and '{order[later].name}' share state, and would lie in different parts"
             )
     return [[order[number] for number in stage] for stage in stages] or [[]]
-
-
-def _sharing_state(model: Model, order: Sequence[Operator]) -> list[tuple[int, int]]:
-    """The positions of each two operators that use the same state, one after the other."""
-    last_user: dict[State, int] = {}
-    pairs = []
-    for number, op in enumerate(order):
-        for state in state_of(model, op):
-            if state is SharedState.RANDOM_NUMBERS:
-                continue  # Each operator has a generator of its own.
-            if state in last_user:
-                pairs.append((last_user[state], number))
-            last_user[state] = number
-    return pairs

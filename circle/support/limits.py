@@ -16,6 +16,7 @@ RECIPE_NESTING = 32
 FILLER_BYTES = 8 << 30
 # For one tensor, and for all the inputs or all the values that are alive at once.
 TENSOR_BYTES = 8 << 30
+SAMPLES = 1_000_000
 RANK = 32
 CALL_DEPTH = 64
 SUBGRAPH_CALLS = 200_000

@@ -1,0 +1,188 @@
+"""Fuzzing the files that go with a model: samples, configs, manifests and tokenizers. See fuzzing.py."""
+
+import functools
+import io
+import json
+import tempfile
+import zipfile
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import talking
+
+import circle
+from circle import CircleError
+from circle.partitioning.packing import pack
+from circle.quantization.quantizer import quantize
+from circle.quantization.text import text_series
+from circle.runtime.packages import read_package
+from circle.runtime.samples import read_samples
+from circle.support.tokenizer import Tokenizer
+
+_TEMPORARY = tempfile.TemporaryDirectory()
+FOLDER = Path(_TEMPORARY.name)
+READERS = {}
+SEEDS = {}
+
+
+def reader(seeds):
+    """Register a function that uses a file's bytes. As a reader, it says whether they were accepted."""
+
+    def register(use):
+        def read(data):
+            with suppress(CircleError):
+                use(data)
+                return True
+            return False
+
+        READERS[use.__name__] = read
+        SEEDS[use.__name__] = seeds
+        return use
+
+    return register
+
+
+def written(name, data):
+    path = FOLDER / name
+    path.parent.mkdir(exist_ok=True)
+    path.write_bytes(data)
+    return path
+
+
+def two_layers():
+    build = circle.GraphBuilder()
+    x = build.input("x", (1, 32))
+    weights = np.linspace(-1, 1, 32 * 32, dtype=np.float32).reshape(32, 32)
+    for name in ("first", "second"):
+        x = build.op("FULLY_CONNECTED", x, build.constant(weights, name=f"{name}.weight"), None)
+        x = build.op("TANH", x)
+    return build.model([x])
+
+
+@functools.cache
+def _entry():
+    build = circle.GraphBuilder()
+    total = build.op("ADD", build.input("x", (1, 2)), build.op("CAST", build.input("ids", (None,), "INT32")))
+    return build.model([total]).entry_point()
+
+
+def _saved(save, *arrays, **named):
+    file = io.BytesIO()
+    save(file, *arrays, **named)
+    return file.getvalue()
+
+
+def _use_samples(path):
+    for sample in read_samples(path, [_entry()]):
+        sample.inputs_for(_entry())
+
+
+def _archives():
+    one = {"x": np.float32([[1, 2]]), "ids": np.int32([3])}
+    stacked = {"in0": np.ones((3, 1, 2), ">f8"), "in1": np.ones((3, 2), np.int64)}
+    return [_saved(np.savez, **one), _saved(np.savez_compressed, **stacked)]
+
+
+@reader(_archives)
+def npz(data):
+    _use_samples(written("samples.npz", data))
+
+
+@reader(lambda: _archives()[:1])
+def npz_folder(data):
+    _use_samples(written("samples/0.npz", data).parent)
+
+
+@reader(lambda: [_saved(np.save, np.ones((2, 1, 2), dtype)) for dtype in ("<f4", ">f8", "f2")])
+def npz_member(data):
+    """An archive's checksums would stop nearly every change to an array's header."""
+    with zipfile.ZipFile(FOLDER / "members.npz", "w") as archive:
+        archive.writestr("x.npy", data)
+        archive.writestr("ids.npy", _saved(np.save, np.int32([[1], [2]])))
+    _use_samples(FOLDER / "members.npz")
+
+
+_VOCABULARY = {
+    "version": "1.0",
+    "added_tokens": [
+        {"id": 0, "content": "</s>", "special": True}
+        | dict.fromkeys(["single_word", "lstrip", "rstrip", "normalized"], False)
+    ],
+    "pre_tokenizer": {"type": "Whitespace"},
+    "model": {
+        "type": "BPE",
+        "vocab": {"</s>": 0, "?": 1, "a": 2, "b": 3, "ab": 4},
+        "merges": ["a b"],
+        "unk_token": "?",
+    },
+}
+_TEMPLATE = "{% for m in messages %}a {{ m['content'] }}{{ eos_token }}{% endfor %}"
+_talker = functools.cache(lambda: talking.step_model(4))
+
+
+def _json(*contents):
+    return lambda: [json.dumps(content).encode() for content in contents]
+
+
+def _tokenizer_folder(name):
+    return written(f"{name}/tokenizer.json", json.dumps(_VOCABULARY).encode()).parent
+
+
+@reader(lambda: [("ab a b c\n" * 3).encode(encoding) for encoding in ("utf-8", "utf-16")])
+def text(data):
+    for series in text_series(_talker(), written("text.txt", data), _tokenizer_folder("plain")):
+        for sample in series.samples:
+            sample.inputs_for(series.entry)
+
+
+@reader(_json(_VOCABULARY))
+def vocabulary(data):
+    tokenizer = Tokenizer(written("tokenizer.json", data))
+    tokenizer.decode([*tokenizer.encode("ab a c"), *tokenizer.end_tokens()])
+
+
+@reader(_json({"eos_token": {"content": "</s>"}, "bos_token": "b", "chat_template": _TEMPLATE}))
+def tokenizer_config(data):
+    written("chat/tokenizer_config.json", data)
+    tokenizer = Tokenizer(_tokenizer_folder("chat"))
+    tokenizer.end_tokens()
+    tokenizer.encode_chat("ab")
+
+
+@reader(_json({"*": "int4", "first.*": "q8_0"}, {"second.weight": "float32", "[ef]*": "int8"}))
+def weight_config(data):
+    quantize(two_layers(), config=written("config.json", data))
+
+
+@functools.cache
+def _parts():
+    return circle.partition(two_layers(), circle.Assignment(opcodes={"TANH": "npu"}))
+
+
+@functools.cache
+def _manifests():
+    pack(_parts(), FOLDER / "package")
+    return [(FOLDER / "package/metadata/MANIFEST").read_bytes()]
+
+
+def _run(model):
+    circle.Interpreter(model).run(circle.seeded_inputs(model))
+
+
+@reader(_manifests)
+def manifest(data):
+    _manifests()
+    written("package/metadata/MANIFEST", data)
+    _run(read_package(FOLDER / "package").model)
+
+
+@functools.cache
+def _connection_files():
+    return [Path(_parts().save(FOLDER / "parts", "model.circle")).read_bytes()]
+
+
+@reader(_connection_files)
+def connections(data):
+    _connection_files()
+    _run(circle.load_parts(written("parts/model.conn.json", data)))
