@@ -24,7 +24,7 @@ def rope(tmp_path):
 
 def test_the_listing(rope):
     lines = [" ".join(line.split()) for line in cli("circle-dump", rope).stdout.splitlines()]
-    assert "0 ROPE %0, %1, %2 -> %3 [2, 4, 6, 16] mode=GPT_J" in lines
+    assert "0 ROPE %0, %1, %2 -> %3 [2, 4, 6, 16] mode=GPT_J y" in lines
     assert lines[lines.index("Inputs") + 2] == "%1 FLOAT32 [6, 16] sin"
     assert "NEG 4" in " ".join(cli("circle-dump", LLAMA, "--summary").stdout.split())
 
