@@ -5,15 +5,20 @@ import io
 import json
 import tempfile
 import zipfile
-from contextlib import suppress
+from contextlib import chdir, suppress
 from pathlib import Path
+from unittest import mock
 
+import h5py
 import numpy as np
 import talking
 
 import circle
 from circle import CircleError
+from circle.onecc import running
 from circle.partitioning.packing import pack
+from circle.quantization.integer.coding import Precision
+from circle.quantization.integer.config import read_config
 from circle.quantization.quantizer import quantize
 from circle.quantization.text import text_series
 from circle.runtime.packages import read_package
@@ -50,13 +55,19 @@ def written(name, data):
     return path
 
 
+def _require_local(data):
+    """A file that names other files must not lead a search out of its folder."""
+    if b"/" in data or b"~" in data:
+        raise CircleError("it may name a file elsewhere")
+
+
 def two_layers():
     build = circle.GraphBuilder()
     x = build.input("x", (1, 32))
     weights = np.linspace(-1, 1, 32 * 32, dtype=np.float32).reshape(32, 32)
     for name in ("first", "second"):
-        x = build.op("FULLY_CONNECTED", x, build.constant(weights, name=f"{name}.weight"), None)
-        x = build.op("TANH", x)
+        x = build.op("FULLY_CONNECTED", x, build.constant(weights, name=f"{name}.weight"), None, name=name)
+        x = build.op("TANH", x, name=f"{name}.tanh")
     return build.model([x])
 
 
@@ -103,7 +114,37 @@ def npz_member(data):
     _use_samples(FOLDER / "members.npz")
 
 
-_VOCABULARY = {
+def _hdf5_file(*, is_raw):
+    def save(file):
+        with h5py.File(file, "w") as root:
+            for position, value in enumerate([np.float32([[1, 2]]), np.int32([3])]):
+                root[f"value/0/{position}"] = np.frombuffer(value, np.uint8) if is_raw else value
+            if is_raw:
+                root["value"].attrs["rawData"] = "1"
+
+    return _saved(save)
+
+
+@reader(lambda: [_hdf5_file(is_raw=False), _hdf5_file(is_raw=True)])
+def hdf5(data):
+    _use_samples(written("samples.h5", data))
+
+
+@reader(lambda: [b'x.raw ids.raw\n"x.raw"  ids.raw\n'])
+def list_file(data):
+    _require_local(data)
+    written("x.raw", bytes(8))
+    written("ids.raw", bytes(4))
+    with chdir(FOLDER):
+        _use_samples(written("samples.txt", data))
+
+
+@reader(lambda: [np.float32([1, 2]).tobytes() + np.int32(3).tobytes()])
+def raw_folder(data):
+    _use_samples(written("raw/0.bin", data).parent)
+
+
+VOCABULARY = {
     "version": "1.0",
     "added_tokens": [
         {"id": 0, "content": "</s>", "special": True}
@@ -126,7 +167,7 @@ def _json(*contents):
 
 
 def _tokenizer_folder(name):
-    return written(f"{name}/tokenizer.json", json.dumps(_VOCABULARY).encode()).parent
+    return written(f"{name}/tokenizer.json", json.dumps(VOCABULARY).encode()).parent
 
 
 @reader(lambda: [("ab a b c\n" * 3).encode(encoding) for encoding in ("utf-8", "utf-16")])
@@ -136,7 +177,7 @@ def text(data):
             sample.inputs_for(series.entry)
 
 
-@reader(_json(_VOCABULARY))
+@reader(_json(VOCABULARY))
 def vocabulary(data):
     tokenizer = Tokenizer(written("tokenizer.json", data))
     tokenizer.decode([*tokenizer.encode("ab a c"), *tokenizer.end_tokens()])
@@ -153,6 +194,63 @@ def tokenizer_config(data):
 @reader(_json({"*": "int4", "first.*": "q8_0"}, {"second.weight": "float32", "[ef]*": "int8"}))
 def weight_config(data):
     quantize(two_layers(), config=written("config.json", data))
+
+
+_LAYERS = [
+    {"name": "first.tanh", "dtype": "int16", "granularity": "channel"},
+    {"names": ["second"], "dtype": "uint8", "alternate": {"other": ["x"]}},
+]
+
+
+@reader(
+    _json({"default_quantization_dtype": "uint8", "default_granularity": "layer", "layers": _LAYERS}, {"*tanh": "int8"})
+)
+def qconf(data):
+    read_config(written("qconf.json", data)).precisions(two_layers(), Precision(circle.TensorType.UINT8, True))
+
+
+CFG = b"""[DEFAULT]
+name=m
+[onecc]
+one-import-tflite=True
+one-optimize=True
+one-quantize=True
+one-partition=True
+one-pack=True
+include=O1
+[one-import-tflite]
+input_path=%(name)s.tflite
+output_path=a.circle
+[one-optimize]
+input_path=a.circle
+output_path=b.circle
+fuse_activation_function=True
+[one-quantize]
+input_path=b.circle
+output_path=c.circle
+quantized_dtype=uint8
+granularity=channel
+min_percentile=1.5
+[one-partition]
+input_file=c.circle
+part_file=m.part
+backends=cpu,npu
+default=cpu
+work_path=.
+[one-pack]
+input_path=c.circle
+output_path=package
+"""
+
+
+@reader(lambda: [CFG])
+def cfg(data):
+    """The steps are read and checked, and not run."""
+    _require_local(data)
+    written("m.tflite", b"")
+    written("m.part", b"")
+    with chdir(FOLDER), mock.patch.object(running, "_run"):
+        running.run_file(written("m.cfg", data), [], None)
 
 
 @functools.cache
@@ -172,6 +270,7 @@ def _run(model):
 
 @reader(_manifests)
 def manifest(data):
+    _require_local(data)
     _manifests()
     written("package/metadata/MANIFEST", data)
     _run(read_package(FOLDER / "package").model)

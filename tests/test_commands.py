@@ -30,6 +30,7 @@ LINES = {
     "circle-pack": "m.circle -o out",
     "circle-generate": "llm.circle --tokens 1,2 --max-tokens 2 --json",
     "circle-quantize": "m.circle out --weights int4 --calibration samples.npz --config c.json",
+    "onecc": "quantize -i m.circle -o out --input_data samples.npz --quant_config q.json",
 }
 # Python would leave its own cache files cut short.
 SMALL_FILES = "ulimit -f 1; export PYTHONDONTWRITEBYTECODE=1"
@@ -52,6 +53,7 @@ def originals(tmp_path_factory):
     (folder / "m.rule").write_text("RULE \"TWO\" $(op_count TANH) '=' 2\nRULE \"SIZE\" $(file_size) '>' 4096")
     (folder / "m.part").write_text("[partition]\nbackends=cpu,npu\n[OPCODE]\nTANH=npu")
     (folder / "c.json").write_text('{"first*": "int8"}')
+    (folder / "q.json").write_text('{"first": "int16"}')
     cli("circle-partitioner", folder / "m.circle", "--assign", "TANH=npu", "-o", folder / "parts")
     cli("circle-pack", folder / "m.circle", "-o", folder / "package")
     return folder
@@ -89,6 +91,9 @@ def test_every_command_is_here():
         "circle-merge a=m.circle b=m.tflite -o m.tflite",
         "circle-pack package/m.circle -o package",
         "circle-partitioner m.circle --part-file m.conn.ini",
+        "onecc quantize -i m.circle -o samples.npz --input_data samples.npz",
+        "onecc quantize -i m.circle -o samples/0.npz --input_data samples",
+        "onecc quantize -i m.circle -o q.json --quant_config q.json",
         "circle-quantize m.circle c.json --config c.json",
         "circle-quantize m.circle samples.npz --calibration samples.npz",
         "circle-quantize m.circle samples/0.npz --calibration samples",
@@ -239,7 +244,9 @@ def test_parts_of_a_model_with_any_file_name(stem, locale):
     assert len(os.listdir("odd")) == 3
 
 
-@pytest.mark.parametrize("line", ["circle-partitioner m.circle --default cpu", "circle-pack m.circle"])
+@pytest.mark.parametrize(
+    "line", ["circle-partitioner m.circle --default cpu", "circle-pack m.circle", "onecc pack -i m.circle"]
+)
 def test_a_failure_leaves_no_folder(line):
     result = shell(f"{SMALL_FILES}; {line} -o a/b/parts", ".")
     assert result.returncode == 1 and "File too large" in result.stderr

@@ -16,7 +16,8 @@ RECIPE_NESTING = 32
 FILLER_BYTES = 8 << 30
 # For one tensor, and for all the inputs or all the values that are alive at once.
 TENSOR_BYTES = 8 << 30
-SAMPLES = 1_000_000
+# The tokenizers package makes a table as long as the largest id.
+TOKEN_IDS = 1 << 22
 RANK = 32
 CALL_DEPTH = 64
 SUBGRAPH_CALLS = 200_000
