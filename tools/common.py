@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 import click
 
 import circle
+from circle.files.inputs import head_of, is_model, would_replace
 from circle.support.errors import CircleError, about
 from circle.support.text import printable
 
@@ -188,20 +189,8 @@ def files_of(path: str) -> list[str]:
     return [path]
 
 
-def _head(path: str) -> bytes:
-    """A file's first bytes. A pipe's would be gone once they were read."""
-    if os.path.isfile(path):
-        with suppress(OSError), open(path, "rb") as file:
-            return file.read(8)
-    return b""
-
-
-def _is_model(path: str) -> bool:
-    return _head(path)[4:] in (b"CIR0", b"TFL3")
-
-
 def _is_connection_file(path: str) -> bool:
-    return not _is_model(path) and (path.endswith(".json") or _head(path).lstrip().startswith(b"{"))
+    return not is_model(path) and (path.endswith(".json") or head_of(path).lstrip().startswith(b"{"))
 
 
 @contextmanager
@@ -226,16 +215,8 @@ def default_output(source: str, extension: str) -> str:
 
 
 def require_distinct(source: str, output: str) -> None:
-    """For commands whose output cannot stand in for their input.
-
-    A folder, as of samples, stands for each file in it that is no model.
-    """
-    if not os.path.isfile(output):
-        return
-    sources = [source]
-    if os.path.isdir(source) and not _is_model(output):
-        sources = [os.path.join(source, name) for name in os.listdir(source)]
-    if any(os.path.isfile(each) and os.path.samefile(each, output) for each in sources):
+    """For commands whose output cannot stand in for their input."""
+    if would_replace(source, output):
         raise CircleError(f"{output}: this is the input, which would be lost; name another output")
 
 
