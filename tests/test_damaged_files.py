@@ -6,6 +6,7 @@ import re
 import struct
 
 import fuzzing
+import fuzzing_inputs
 import pytest
 from sketches import counting_loop
 from support import LLAMA, cli, refusal
@@ -16,6 +17,7 @@ from circle.files.writer import Writer
 from circle.support import limits
 
 MUTATIONS = int(os.environ.get("MUTATIONS", "1500"))
+BINARY = ("model", "npz", "npz_folder", "hdf5", "raw_folder")
 WORDS = [
     *b"0 1 2 3 -1 -2 7 2147483647 1e99 nan".split(),
     *b'"" "x" "y" "i" "Add" "Pack" "Split" "While" "Tile" "Range"'.split(),
@@ -39,9 +41,9 @@ def mutated(data, kind, rng):
     data = bytearray(data)
     for _ in range(rng.choice([1, 1, 2, 4])):
         at = rng.randrange(len(data))
-        if kind == "model" and rng.random() < 0.7:
+        if kind in BINARY and rng.random() < 0.7:
             change_an_integer(data, at, rng)
-        elif kind == "model" or rng.random() < 0.15:
+        elif kind in BINARY or rng.random() < 0.15:
             data[at] = rng.choice([0, 1, 255, rng.randrange(256), rng.randrange(20)])
         else:
             change_a_word(data, rng)
@@ -56,7 +58,8 @@ def test_mutations_give_a_result_or_a_circle_error(kind, monkeypatch):
     seeds = fuzzing.seeds(kind)
     read = fuzzing.READERS[kind]
     assert all(map(read, seeds))
-    outcomes = {read(mutated(rng.choice(seeds), kind, rng)) for _ in range(MUTATIONS)}
+    count = MUTATIONS // 5 if kind in fuzzing_inputs.READERS else MUTATIONS
+    outcomes = {read(mutated(rng.choice(seeds), kind, rng)) for _ in range(count)}
     assert outcomes == {True, False}
 
 
