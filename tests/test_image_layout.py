@@ -49,6 +49,14 @@ def test_transposes_cancel_through(kind):
     assert optimized(build.model([build.op("TRANSPOSE", y, LAST)]), "convert-nchw-to-nhwc") == sorted([kind, "TANH"])
 
 
+@pytest.mark.parametrize(("flat", "count"), [((2, 8, 6), 0), ((2, 6, 8), 2)])
+def test_transposes_cancel_through_reshapes_that_only_drop_a_one(flat, count):
+    build, x = start((2, 6, 1, 8))
+    y = build.op("MUL", build.op("RESHAPE", build.op("TRANSPOSE", x, FIRST), flat), normal(flat[1], 1))
+    model = build.model([build.op("TRANSPOSE", build.op("RESHAPE", y, [*flat, 1]), LAST)])
+    assert optimized(model).count("TRANSPOSE") == count
+
+
 def test_transposes_stay_around_an_operator_that_needs_its_last_axis():
     build, x = start()
     y = build.op("SOFTMAX", build.op("TRANSPOSE", x, FIRST), beta=1.0)

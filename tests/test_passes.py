@@ -76,9 +76,14 @@ def test_o1_keeps_values_adds_no_operators_and_settles(path, tmp_path):
     assert not circle.optimize(model).changes
     if values_path(path).exists():
         inputs, expected = stored_values(path)
-        assert matches_litert(
-            model, run(model, inputs), run(original, inputs) if name_of(path) in KNOWN_DIFFERENCES else expected
-        )
+        if name_of(path) in KNOWN_DIFFERENCES:
+            expected = run(original, inputs)
+        if path.parent.name == "faults":
+            assert_close(
+                run(model, inputs), expected, read_json(path.with_name("manifest.json"))[path.stem]["tolerance"]
+            )
+        else:
+            assert matches_litert(model, run(model, inputs), expected)
 
 
 @needs_onert

@@ -11,10 +11,9 @@ from circle.ir import Operator, Tensor
 from circle.ir.opcodes import Opcode
 from circle.ops.convolution import Slide
 from circle.ops.registry import fused_activation
-from circle.passes.layout.reshapes import mean_the_same
 from circle.rewrite.build import Build
 from circle.rewrite.rules import Pass, on
-from circle.rewrite.scope import Allow, Scope, require
+from circle.rewrite.scope import Allow, Scope, are_scaled_alike, require
 from circle.schema import ActivationFunctionType as Activation
 from circle.schema import Padding
 
@@ -35,7 +34,7 @@ def _pad_of(scope: Scope, op: Operator) -> _Pad | None:
     x, amounts, *fill = op.operands
     margins = scope.specs.integers(amounts)
     value = scope.value(fill[0]) if fill else np.zeros(1)
-    if margins is None or value is None or value.size != 1 or not mean_the_same(x, op.outputs[0]):
+    if margins is None or value is None or value.size != 1 or not are_scaled_alike(x, op.outputs[0]):
         return None
     return _Pad(x, list(zip(margins[::2], margins[1::2], strict=True)), float(value.item()))
 
@@ -82,7 +81,7 @@ def use_same_padding(build: Build, op: Operator) -> Tensor | None:
     padded = op.operands[0]
     order: list[int] | None = [0, 1, 2, 3]
     transpose = scope.producer(padded, Opcode.TRANSPOSE)
-    if transpose and scope.only_reader(padded) and mean_the_same(transpose.operands[0], padded):
+    if transpose and scope.only_reader(padded) and are_scaled_alike(transpose.operands[0], padded):
         order = permutation(scope.specs, transpose)
         padded = transpose.operands[0]
     source = scope.producer(padded, *_PADS)

@@ -12,7 +12,6 @@ made only if it leaves fewer operators, so it never undoes itself.
 from __future__ import annotations
 
 import graphlib
-from collections.abc import Sequence
 
 from circle.analysis.axes import permutation
 from circle.analysis.facts import FOLDING_BYTES
@@ -22,10 +21,11 @@ from circle.ir.quantization import is_per_tensor
 from circle.ops.shapes import at_rank, product, static
 from circle.passes.growth import GROWTH_BYTES
 from circle.passes.layout.orders import HANDLERS, REDUCTIONS, Order, Reordered, inverse
-from circle.passes.layout.reshapes import as_reshape, has_constant_target, keeps_sequence, mean_the_same
+from circle.passes.layout.reshapes import as_reshape, has_constant_target, keeps_sequence
+from circle.passes.layout.transposes import changes_only_ones, origin_of, transposed
 from circle.rewrite.build import Build
 from circle.rewrite.rules import Pass, Rule, on
-from circle.rewrite.scope import Allow, Scope
+from circle.rewrite.scope import Allow, Scope, are_scaled_alike
 
 Region = dict[Operator, Reordered]
 _ALLOWED = (Allow.ANY_TYPE, Allow.ACTIVATION, Allow.QUANTIZED)
@@ -82,27 +82,23 @@ def _grown(scope: Scope, start: Tensor, order: Order, *, upstream_too: bool) -> 
     return region
 
 
-def _could_shrink(region: Region) -> bool:
+def _is_part_of_transpose(scope: Scope, op: Operator) -> bool:
+    if op.opcode is not Opcode.RESHAPE:
+        return op.opcode is Opcode.TRANSPOSE
+    return origin_of(scope, op.outputs[0]) is not None or _transpose_after(scope, op) is not None
+
+
+def _transpose_after(scope: Scope, reshape: Operator) -> Operator | None:
+    reader = scope.only_reader(reshape.outputs[0]) if changes_only_ones(scope, reshape) else None
+    return reader if reader and reader.opcode is Opcode.TRANSPOSE else None
+
+
+def _could_shrink(scope: Scope, region: Region) -> bool:
     """A quick look before anything is built: a transpose needs another to cancel, or a reduction to vanish in."""
     sources = {tensor.producer for op in region for tensor in op.operands}
     readers = {reader for op in region for tensor in op.outputs for reader in tensor.consumers}
-    transposes = [op for op in sources | readers if op and op.opcode is Opcode.TRANSPOSE]
+    transposes = [op for op in sources | readers if op and _is_part_of_transpose(scope, op)]
     return len(transposes) > 1 or any(op.opcode in REDUCTIONS for op in region)
-
-
-def transposed(build: Build, x: Tensor, order: Sequence[int]) -> Tensor:
-    """`x` in this order, by the least that does it: never by two transposes in a row."""
-    scope = build.scope
-    before = scope.producer(x, Opcode.TRANSPOSE)
-    earlier_order = permutation(scope.specs, before) if before else None
-    if before and earlier_order and mean_the_same(before.operands[0], x):
-        return transposed(build, before.operands[0], [earlier_order[axis] for axis in order])
-    if list(order) == sorted(order):
-        return x
-    shape = scope.shape(x)
-    if keeps_sequence(shape, order) and all(shape):
-        return build.reshape(x, [shape[axis] for axis in order])
-    return build.op(Opcode.TRANSPOSE, x, list(order))
 
 
 def _transposed_constant(build: Build, constant: Tensor, order: Order) -> Tensor:
@@ -157,9 +153,10 @@ class _Relayout:
         restored = []
         for old in op.outputs:
             outside = [reader for reader in old.consumers if not self._reads_new(reader, old)]
-            moved = {reader.outputs[0]: self._moved(reader, old, back) for reader in outside}
-            exits.update({result: new for result, new in moved.items() if new})
-            if None in moved.values() or self._build.scope.is_visible(old):
+            moved = [self._moved(reader, old, back) for reader in outside]
+            for each in moved:
+                exits.update(each)
+            if not all(moved) or self._build.scope.is_visible(old):
                 restored.append(old)
         # An operator is replaced with all of its results, or not at all.
         for old in op.outputs if restored else ():
@@ -174,38 +171,46 @@ class _Relayout:
         is_all_data = len(reordered.data) == len(reader.inputs)
         return is_all_data or all(i in reordered.data for i, x in enumerate(reader.inputs) if x is old)
 
-    def _moved(self, reader: Operator, old: Tensor, back: Order) -> Tensor | None:
-        """The result of a TRANSPOSE or a RESHAPE, straight from the new tensor."""
-        scope = self._build.scope
+    def _moved(self, reader: Operator, old: Tensor, back: Order) -> dict[Tensor, Tensor]:
+        """A replacement for the result of a TRANSPOSE or a RESHAPE, straight from the new tensor, if there is one."""
+        build = self._build
+        scope = build.scope
         new = self._new[old]
         if reader.opcode not in (Opcode.TRANSPOSE, Opcode.RESHAPE) or not scope.shows(reader):
-            return None
-        if reader.operands[0] is not old or not mean_the_same(reader.outputs[0], old):
-            return None
+            return {}
+        (result,) = reader.outputs
+        if reader.operands[0] is not old or not are_scaled_alike(result, old):
+            return {}
         if reader.opcode is Opcode.TRANSPOSE:
             order = permutation(scope.specs, reader)
-            return transposed(self._build, new, [back[axis] for axis in order]) if order else None
-        if keeps_sequence(scope.shape(new), back) and has_constant_target(scope, reader):
-            return as_reshape(self._build, reader, new)
-        return None
+            return {result: transposed(build, new, [back[axis] for axis in order])} if order else {}
+        if keeps_sequence(scope.shape(new), back):
+            return {result: as_reshape(build, reader, new)} if has_constant_target(scope, reader) else {}
+        transpose = _transpose_after(scope, reader)
+        order = permutation(scope.specs, transpose) if transpose else None
+        if transpose is None or not order:
+            return {}
+        # `transposed` looks through these two, so they do not stay.
+        restored = build.changed(reader, transposed(build, new, back), *reader.inputs[1:])
+        return {transpose.outputs[0]: transposed(build, restored, order)}
 
 
 def _region_rule(*, upstream_too: bool) -> Rule:
     tried: set[tuple[Operator, Order]] = set()
 
-    @on(Opcode.TRANSPOSE, allow=_ALLOWED, must_shrink=True)
+    @on(Opcode.TRANSPOSE, Opcode.RESHAPE, allow=_ALLOWED, must_shrink=True)
     def undo_transpose(build: Build, op: Operator) -> dict[Tensor, Tensor] | None:
-        done = permutation(build.scope.specs, op)
-        if not done:
+        (start,) = op.outputs
+        origin = origin_of(build.scope, start)
+        if origin is None:
             return None
-        order = inverse(done)
-        start = op.outputs[0]
+        order = inverse(origin.order)
         # All the transposes that enter a region would find that same region.
         if upstream_too and any((reader, order) in tried for reader in start.consumers):
             return None
         region = _grown(build.scope, start, order, upstream_too=upstream_too)
         tried.update((member, order) for member in region)
-        if not _could_shrink(region):
+        if not _could_shrink(build.scope, region):
             return None
         return _Relayout(build, region, order).replacements() or None
 

@@ -17,11 +17,6 @@ from circle.rewrite.scope import Allow, Scope
 MOVABLE = (Allow.ANY_TYPE,)
 
 
-def mean_the_same(first: Tensor, second: Tensor) -> bool:
-    """Whether a stored number stands for the same real one in both. On a float, a range is only a note."""
-    return first.quantization == second.quantization or not (first.is_quantized or second.is_quantized)
-
-
 def has_constant_target(scope: Scope, op: Operator) -> bool:
     """Whether a RESHAPE with a constant shape could give the operator's output."""
     shape = scope.shape(op.outputs[0])

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from circle.analysis.axes import permutation
 from circle.ir import Operator, Shape, Tensor
 from circle.ir.opcodes import Opcode
-from circle.ops.shapes import product
-from circle.passes.layout.reshapes import MOVABLE, as_reshape, has_constant_target
+from circle.ops.shapes import product, without_ones
+from circle.passes.layout.orders import inverse
+from circle.passes.layout.reshapes import MOVABLE, as_reshape, has_constant_target, keeps_sequence
 from circle.rewrite.build import Build
 from circle.rewrite.rules import Pass, on
+from circle.rewrite.scope import Scope, are_scaled_alike
 
 
 class Run(NamedTuple):
@@ -22,6 +25,60 @@ class Run(NamedTuple):
 
 # An axis is made of runs, outermost first.
 Axes = list[list[Run]]
+
+
+class Origin(NamedTuple):
+    """Another tensor is `source` transposed by `order`, once `source` has gained or lost some axes of 1."""
+
+    source: Tensor
+    order: list[int]
+
+
+def changes_only_ones(scope: Scope, reshape: Operator) -> bool:
+    """Whether a RESHAPE adds or drops axes of 1 and no more, as those around a convolution in one dimension do."""
+    before = scope.shape(reshape.operands[0])
+    after = scope.shape(reshape.outputs[0])
+    is_known = all(before) and all(after)
+    return is_known and without_ones(before) == without_ones(after) and are_scaled_alike(*_ends(reshape))
+
+
+def _ends(move: Operator) -> tuple[Tensor, Tensor]:
+    return move.operands[0], move.outputs[0]
+
+
+def origin_of(scope: Scope, x: Tensor) -> Origin | None:
+    """What `x` is a transpose of, if it is one."""
+    reshape = scope.producer(x, Opcode.RESHAPE)
+    swapped = reshape.operands[0] if reshape else x
+    transpose = scope.producer(swapped, Opcode.TRANSPOSE)
+    order = permutation(scope.specs, transpose) if transpose else None
+    if transpose is None or not order or not are_scaled_alike(*_ends(transpose)):
+        return None
+    if reshape is None:
+        return Origin(transpose.operands[0], order)
+    if not changes_only_ones(scope, reshape):
+        return None
+    # The axes of 1 stay where they are, and the others change places among themselves.
+    moved = [axis for axis, size in zip(order, scope.shape(swapped), strict=True) if size != 1]
+    places = [axis for axis, size in enumerate(scope.shape(x)) if size != 1]
+    own_order = list(range(len(scope.shape(x))))
+    for place, axis in zip(places, moved, strict=True):
+        own_order[place] = places[sorted(moved).index(axis)]
+    return Origin(transpose.operands[0], own_order)
+
+
+def transposed(build: Build, x: Tensor, order: Sequence[int]) -> Tensor:
+    """`x` in this order, by the least that does it: never by two transposes in a row."""
+    shape = build.scope.shape(x)
+    if origin := origin_of(build.scope, x):
+        x = build.reshape(origin.source, [shape[axis] for axis in inverse(origin.order)])
+        shape = build.scope.shape(x)
+        order = [origin.order[axis] for axis in order]
+    if list(order) == sorted(order):
+        return x
+    if keeps_sequence(shape, order) and all(shape):
+        return build.reshape(x, [shape[axis] for axis in order])
+    return build.op(Opcode.TRANSPOSE, x, list(order))
 
 
 @on(Opcode.TRANSPOSE, allow=MOVABLE)

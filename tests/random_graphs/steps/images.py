@@ -226,6 +226,25 @@ def mean_of_a_transpose(sketch):
     return reduce(sketch, "MEAN", transpose(sketch, x, any_order(sketch, x.rank)), axes, sketch.maybe())
 
 
+@step(weight=3)
+def region_in_one_dimension(sketch):
+    """Exporters give a sequence an axis of 1 for each convolution, and take it away again."""
+    shape = (sketch.choose(1, 2), sketch.choose(1, 3, 4), 1, sketch.choose(2, 4))
+    order = sketch.slip([0, 3, 1, 2], any_order(sketch, 4))
+
+    def twin(wanted):
+        y = transpose(sketch, sketch.operand(shape, constant=0), order)
+        flat = [size for size, axis in zip(y.shape, order, strict=True) if axis != 2]
+        if math.prod(flat) != math.prod(wanted or flat):
+            raise UnsuitableError
+        return reshape(sketch, y, wanted or sketch.slip(flat, flat[::-1]))
+
+    y = _along_an_axis(sketch, twin(None), twin)
+    if y.rank != 3:
+        return y
+    return transpose(sketch, reshape(sketch, y, sketch.slip((*y.shape, 1), (1, *y.shape[::-1]))), [0, 2, 3, 1])
+
+
 @step(weight=8)
 def region_between_transposes(sketch):
     x = sketch.pick(has_rank(2, 4))
