@@ -47,7 +47,7 @@ def custom_product(sketch):
     return custom(sketch, "BatchMatMulV2", x, other, shapes=shapes, adj_x=swaps_lhs, adj_y=swaps_rhs)
 
 
-@step(weight=1)
+@step(weight=2)
 def custom_split(sketch):
     x = sketch.pick(lambda shape: len(shape) > 0 and is_known(shape[-1]) and shape[-1] > 1)
     shapes = [replaced(x.shape, -1, size) for size in (1, x.shape[-1] - 1)]

@@ -117,7 +117,7 @@ def batch_norm_then_layers(sketch):
     return [any_layer(sketch, y) for _ in range(sketch.choose(1, 1, 2))]
 
 
-@step(weight=1.5)
+@step(weight=3)
 def preactivation(sketch):
     x = sketch.pick(is_image)
     gamma = along(sketch, x, 3)
