@@ -17,17 +17,6 @@ from circle.runtime.units import unit_of
 from circle.support.errors import CircleError, StrPath, about
 from circle.support.text import counted, shape_text
 
-__all__ = [
-    "EntryDiff",
-    "ModelDiff",
-    "compare_entries",
-    "describe_unreached",
-    "describe_verified",
-    "diff",
-    "require_same_results",
-    "structural_diff",
-]
-
 
 @dataclass
 class ModelDiff:

@@ -79,10 +79,6 @@ def _seekable(file: BinaryIO) -> BinaryIO:
     return kept
 
 
-def has_inputs(path: StrPath, entry: EntryPoint) -> bool:
-    return holds_inputs(read_arrays(path), entry)
-
-
 def holds_inputs(values: Mapping[str, Array], entry: EntryPoint) -> bool:
     return any(key is not None for key in input_keys(entry, with_full_names(values, [entry])))
 
@@ -93,19 +89,6 @@ def read_given(path: StrPath, entries: Sequence[EntryPoint]) -> dict[str, Array]
     with about(path):
         feed_entries(entries, values)
     return values
-
-
-def read_entry_inputs(path: StrPath, entry: EntryPoint) -> list[Array]:
-    values = read_arrays(path)
-    with about(path):
-        (inputs,) = feed_entries([entry], values)
-    return inputs or []
-
-
-def read_expected(path: StrPath, entry: EntryPoint) -> list[Array]:
-    values = read_arrays(path)
-    with about(path):
-        return expected_in(values, entry)
 
 
 def expected_in(values: Mapping[str, Array], entry: EntryPoint) -> list[Array]:
