@@ -23,7 +23,7 @@ from numpy.typing import ArrayLike
 
 from circle.ir import EntryPoint, Tensor, quantization
 from circle.ir.arrays import Array
-from circle.runtime.feeding import Inputs, feed, input_keys
+from circle.runtime.feeding import Inputs, feed_entry, input_keys, with_full_names
 from circle.runtime.npz import read_arrays
 from circle.runtime.raw_samples import RawSource, raw_format
 from circle.support.errors import CircleError, StrPath, about
@@ -43,11 +43,11 @@ class Sample(NamedTuple):
         with about(self.name):
             given = self.read()
             if isinstance(given, Mapping):
-                given = _in_graph_order(given, entry)
+                given = _in_graph_order(with_full_names(given, [entry]), entry)
             tensors = entry.graph.inputs
             if isinstance(given, Sequence) and len(given) == len(tensors):
                 given = [_stored(value, tensor) for value, tensor in zip(given, tensors, strict=True)]
-            return feed(tensors, given)
+            return feed_entry(entry, given)
 
 
 def read_samples(source: Source, entries: Sequence[EntryPoint]) -> list[Sample]:
@@ -107,7 +107,7 @@ def _from_folder(folder: Path) -> list[Sample]:
 
 
 def _from_npz(path: Path, entries: Sequence[EntryPoint]) -> list[Sample]:
-    arrays = read_arrays(path)
+    arrays = with_full_names(read_arrays(path), entries)
     if any(_is_one_sample(arrays, entry) for entry in entries):
         return [_held(str(path), arrays)]
     keys = {key for entry in entries for key in input_keys(entry, arrays)}

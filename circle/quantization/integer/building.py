@@ -15,6 +15,12 @@ from circle.quantization.integer.constants import Constants
 from circle.schema import TensorType
 
 Conversion = tuple[TensorType, TensorType]
+_FLOAT_TO_INT8 = (FLOAT, TensorType.INT8)
+
+
+def has_detour(conversion: Conversion) -> bool:
+    """One integer type can become another through float, and float can become INT8 through UINT8."""
+    return FLOAT not in conversion or conversion == _FLOAT_TO_INT8
 
 
 @dataclass
@@ -29,7 +35,7 @@ class ModelBuilder:
     source: Model
     constants: Constants
     keeps_output_names: bool
-    # Conversions from one integer type to another that must go through float.
+    # The conversions that the target lacks.
     detours: set[Conversion] = field(default_factory=set)
 
     def build(self, assignment: Assignment) -> Built:
@@ -112,7 +118,13 @@ class _Rewriter:
         if tensor in self._were_constant:
             return self._constants.tensor(tensor, coding)
         source = self._version(tensor, None) if (tensor.dtype, coding.dtype) in self._detours else tensor
-        result = coding.apply(tensor.copy(name=f"{tensor.name}_Quantize", buffer=None, is_variable=False))
+        if source.dtype is FLOAT and (FLOAT, coding.dtype) in self._detours:
+            unsigned = Coding.of(TensorType.UINT8, coding.scales, coding.zero_points[0] + 128)
+            source = self._quantized(source, unsigned, f"{tensor.name}_Unsigned")
+        return self._quantized(source, coding, f"{tensor.name}_Quantize")
+
+    def _quantized(self, source: Tensor, coding: Coding, name: str) -> Tensor:
+        result = coding.apply(source.copy(name=name, buffer=None, is_variable=False))
         self._graph.add_operator(make_operator(Opcode.QUANTIZE, [source], [result], {}))
         return result
 

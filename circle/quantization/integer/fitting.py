@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from circle.analysis.shapes import ModelShapes
-from circle.ir import Operator
-from circle.quantization.integer.building import Built, Conversion
+from circle.ir import Graph, Operator, Tensor
+from circle.quantization.integer.building import Built, Conversion, has_detour
+from circle.quantization.integer.coding import data_of, float_inputs, float_outputs, scaling_of
+from circle.quantization.integer.interface import Interface
 from circle.quantization.integer.precisions import Precisions
 from circle.support.errors import CircleError
 from circle.targets.target import Target
@@ -21,23 +25,52 @@ def give_way(target: Target, built: Built, precisions: Precisions, detours: set[
         return True
     # The conversions have their turn last, as each change above moves them.
     conversions = {op: reason for op, reason in faulty.items() if op not in built.origins}
-    between_integers = [op for op in conversions if op.operands[0].is_quantized and op.outputs[0].is_quantized]
-    detours.update((op.operands[0].dtype, op.outputs[0].dtype) for op in between_integers)
-    if between_integers:
+    new_detours = set(filter(has_detour, map(_types_of, conversions))) - detours
+    detours |= new_detours
+    if new_detours:
         return True
     for op, reason in conversions.items():
-        _avoid(op, reason, built, precisions)
+        neighbours = _integer_neighbours(op, built)
+        if not neighbours:
+            raise CircleError(f"'{op.operands[0].name}' cannot be an integer input or output: {reason}")
+        for neighbour in neighbours:
+            precisions.leave_in_float(built.origins[neighbour], reason)
     return bool(conversions)
 
 
-def _avoid(conversion: Operator, reason: str, built: Built, precisions: Precisions) -> None:
-    """Leave in float the operators on the integer side of a conversion from or to float."""
-    (source,) = conversion.operands
+def _types_of(conversion: Operator) -> Conversion:
+    return conversion.operands[0].dtype, conversion.outputs[0].dtype
+
+
+def _integer_neighbours(conversion: Operator, built: Built) -> list[Operator]:
+    """The operators that read a conversion's integers, or else the one that wrote them."""
     (result,) = conversion.outputs
-    neighbours = [source.producer] if source.is_quantized else list(result.consumers)
-    origins = [built.origins[op] for op in neighbours if op in built.origins]
-    if not origins:
-        name = source.name
-        raise CircleError(f"'{name}' cannot be an integer input or output: {reason}")
-    for op in origins:
-        precisions.leave_in_float(op, reason)
+    if not result.is_quantized:
+        writer = conversion.operands[0].producer
+        return [writer] if writer and writer in built.origins else []
+    found = []
+    for reader in result.consumers:
+        found += [reader] if reader in built.origins else _integer_neighbours(reader, built)
+    return found
+
+
+def leave_idle_moves(precisions: Precisions, interfaces: Mapping[Graph, Interface]) -> bool:
+    """Leave in float what would be quantized only to be moved and converted back. It returns whether any was."""
+    moves = {op for op in precisions.integer if scaling_of(op).selects}
+    needed = [tensor for op in precisions.integer if op not in moves for tensor in _tensors_of(op)]
+    needed += [tensor for op in moves for tensor in data_of(op).values() if tensor.is_constant]
+    for graph, interface in interfaces.items():
+        ends = zip((*graph.inputs, *graph.outputs), (*interface.inputs, *interface.outputs), strict=True)
+        needed += [tensor for tensor, dtype in ends if dtype is not None]
+    while needed:
+        tensor = needed.pop()
+        for op in moves.intersection([tensor.producer, *tensor.consumers]):
+            moves.remove(op)
+            needed += _tensors_of(op)
+    for op in moves:
+        precisions.leave_in_float(op, "it only moves values between floats")
+    return bool(moves)
+
+
+def _tensors_of(op: Operator) -> list[Tensor]:
+    return [*data_of(op).values(), *float_inputs(op, "W").values(), *float_outputs(op)]

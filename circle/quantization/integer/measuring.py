@@ -66,6 +66,11 @@ class Measurements:
         """Whether it holds infinite or huge values, and a result would change if they were clipped."""
         return tensor in self._unbounded or (tensor.is_output and self._has_extremes(tensor))
 
+    def may_wrap(self, tensor: Tensor) -> bool:
+        """Whether a QUANTIZE could overflow: runtimes make an infinity the lowest INT32, and add the zero point."""
+        statistics = self._of(tensor)
+        return statistics.goes_above or (statistics.goes_below and statistics.high > 0)
+
     def _of(self, tensor: Tensor) -> Statistics:
         if tensor not in self._statistics:
             floor = _MASKED_BELOW if tensor in self._scores else -HUGE

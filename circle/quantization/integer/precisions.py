@@ -38,12 +38,18 @@ class Precisions:
         else:
             self.leave_in_float(op, reason)
 
-    def heed(self, measurements: Measurements) -> None:
+    def heed(self, measurements: Measurements) -> bool:
+        """Leave in float what the measurements rule out. It returns whether they ruled out anything."""
+        count = len(self.integer)
         for op in list(self.integer):
+            converted = [tensor for tensor in data_of(op).values() if tensor.producer in self.floating]
             if op not in measurements.reached:
                 self.leave_in_float(op, "no sample reaches it")
             elif any(map(measurements.is_unbounded, [*data_of(op).values(), *float_outputs(op)])):
                 self.leave_in_float(op, "it meets infinite values")
+            elif any(map(measurements.may_wrap, converted)):
+                self.leave_in_float(op, "a QUANTIZE before it would meet infinite values")
+        return len(self.integer) < count
 
 
 def choose_precisions(model: Model, default: Precision, configured: Mapping[Operator, Precision]) -> Precisions:

@@ -13,13 +13,13 @@ from circle.ir.metadata import drop_positional_metadata
 from circle.passes.cleanup.folding import FOLD_CONSTANTS
 from circle.passes.pipeline import run_passes
 from circle.quantization.integer import cautions
-from circle.quantization.integer.assigning import Assigner
+from circle.quantization.integer.assigning import Assigner, Assignment
 from circle.quantization.integer.building import Built, ModelBuilder
 from circle.quantization.integer.coding import Precision
 from circle.quantization.integer.config import LayerConfig
 from circle.quantization.integer.constants import Constants
 from circle.quantization.integer.conventions import Conventions
-from circle.quantization.integer.fitting import give_way
+from circle.quantization.integer.fitting import give_way, leave_idle_moves
 from circle.quantization.integer.interface import Interface, choose_interfaces
 from circle.quantization.integer.measuring import Measurements
 from circle.quantization.integer.precisions import Precisions, choose_precisions
@@ -58,12 +58,8 @@ def quantize_to_integers(model: Model, request: Request, series: Sequence[Series
     report.warnings += _uncalibrated_entries(work, series, interfaces)
     precisions = choose_precisions(work, request.precision, request.config.precisions(work, request.precision))
     measurements = _measure(work, request, precisions, series, stage)
-    precisions.heed(measurements)
     builder = ModelBuilder(work, Constants(request.conventions), request.conventions.keeps_output_names)
-    while True:
-        assignment = Assigner(precisions.integer, measurements, request.conventions).assign(interfaces)
-        if not request.target or not give_way(request.target, builder.build(assignment), precisions, builder.detours):
-            break
+    assignment = _settle(request, precisions, measurements, interfaces, builder)
     if request.conventions.compensates:
         compensate(work, assignment, builder.constants, series, stage("rounding the weights"))
     built = builder.build(assignment)
@@ -95,6 +91,26 @@ def _measure(
             stack.enter_context(rounded_for_now(model, precisions.integer, conventions))
         measurements.take(series, stage("measuring the activations"))
     return measurements
+
+
+def _settle(
+    request: Request,
+    precisions: Precisions,
+    measurements: Measurements,
+    interfaces: Mapping[Graph, Interface],
+    builder: ModelBuilder,
+) -> Assignment:
+    """Each operator that is left in float changes what its neighbours need, so this goes on until none is."""
+    while True:
+        if precisions.heed(measurements):
+            continue
+        assignment = Assigner(precisions.integer, measurements, request.conventions).assign(interfaces)
+        if request.target is None:
+            return assignment
+        if give_way(request.target, builder.build(assignment), precisions, builder.detours):
+            continue
+        if not (precisions.floating and leave_idle_moves(precisions, interfaces)):
+            return assignment
 
 
 def _uncalibrated_entries(
