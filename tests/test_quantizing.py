@@ -178,9 +178,9 @@ def test_the_smallest_size_that_an_error_gives_can_be_reached(output, tmp_path):
         assert limit - 3000 < path.stat().st_size <= limit
 
 
-def test_a_config_overrides_by_pattern_and_the_last_match_wins(tmp_path):
+def test_a_config_overrides_by_pattern_and_the_narrowest_wins(tmp_path):
     config = tmp_path / "forms.json"
-    config.write_text(json.dumps({"w[12]": "int8", "y2": "float32"}), encoding="utf-16")
+    config.write_text(json.dumps({"y2": "float32", "w[12]": "int8"}), encoding="utf-16")
     expected = {"w0": "q4_0", "w1": "q8_0", "w2": "float32"}
     assert forms_of(three_layers(), "int4", config=config) == expected
     assert forms_of(three_layers(), max_size="1GB", config={"w0": "int4"})["w0"] == "q4_0"
@@ -203,11 +203,12 @@ def three_layers():
         ('{"*": "float16"}', "onert cannot compute float16"),
         ('{"*": 8}', "must be a string"),
         ('{"*": "int8", "*": "int4"}', "given twice"),
+        ('{"*": "int8", "?*": "int4"}', "match as many weights"),
         ("[1]", "expected a JSON object"),
         ("{", "not valid JSON"),
         ("[" * 100_000, "not valid JSON"),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_bad_config_is_named(text, message, tmp_path):
     (tmp_path / "forms.json").write_text(text)

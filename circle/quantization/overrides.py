@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, NamedTuple
 
 from circle.ir.naming import full_name
 from circle.quantization.choices import candidates
@@ -15,8 +15,15 @@ from circle.support.text import read_json
 Config = StrPath | Mapping[str, str]
 
 
+class _Claim(NamedTuple):
+    # How many weights the pattern matches.
+    breadth: int
+    pattern: str
+    request: str
+
+
 def overrides_for(weights: Sequence[Weight], config: Config | None, target: str) -> dict[Weight, str]:
-    """What `config` asks for each weight that it names. The last pattern that matches wins."""
+    """What `config` asks for each weight that it names. The pattern that matches fewest wins."""
     if config is None:
         return {}
     if isinstance(config, Mapping):
@@ -35,7 +42,7 @@ def read_json_object(path: StrPath) -> dict[str, Any]:
 
 def _matched(weights: Sequence[Weight], patterns: Mapping[str, object], target: str) -> dict[Weight, str]:
     names = {weight: _names_of(weight) for weight in weights}
-    requests = {}
+    claims: dict[Weight, list[_Claim]] = {}
     for pattern, request in patterns.items():
         if not isinstance(request, str):
             raise CircleError(f"the form for '{pattern}' must be a string, such as \"int8\"")
@@ -47,8 +54,20 @@ def _matched(weights: Sequence[Weight], patterns: Mapping[str, object], target: 
         if not matches:
             hint = suggestion(pattern, [weight.name for weight in weights])
             raise CircleError(f"'{pattern}' matches no weight and no layer{hint}")
-        requests.update(dict.fromkeys(matches, request))
-    return requests
+        for weight in matches:
+            claims.setdefault(weight, []).append(_Claim(len(matches), pattern, request))
+    return {weight: _narrowest(weight, rivals) for weight, rivals in claims.items()}
+
+
+def _narrowest(weight: Weight, claims: Sequence[_Claim]) -> str:
+    """The order of a JSON object's keys means nothing, so it cannot settle a tie."""
+    winner = min(claims)
+    for rival in claims:
+        if rival.breadth == winner.breadth and rival.request != winner.request:
+            raise CircleError(
+                f"'{winner.pattern}' and '{rival.pattern}' match as many weights, and differ on '{weight.name}'"
+            )
+    return winner.request
 
 
 def _names_of(weight: Weight) -> set[str]:
