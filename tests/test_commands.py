@@ -92,7 +92,7 @@ def test_every_command_is_here():
         "circle-pack package/m.circle -o package",
         "circle-partitioner m.circle --part-file m.conn.ini",
         "onecc quantize -i m.circle -o samples.npz --input_data samples.npz",
-        pytest.param("onecc quantize -i m.circle -o samples/0.npz --input_data samples", marks=pytest.mark.xfail),
+        "onecc quantize -i m.circle -o samples/0.npz --input_data samples",
         "onecc quantize -i m.circle -o q.json --quant_config q.json",
         "circle-quantize m.circle c.json --config c.json",
         "circle-quantize m.circle samples.npz --calibration samples.npz",
@@ -139,7 +139,7 @@ def test_a_warning_that_cannot_be_shown(redirection):
     assert list(np.load("out")) == ["out0"]
 
 
-@pytest.mark.parametrize("name", [*WRITING_A_FILE[:-1], pytest.param("onecc", marks=pytest.mark.xfail)])
+@pytest.mark.parametrize("name", WRITING_A_FILE)
 def test_standard_output_is_appended_to(name):
     cli(name, *LINES[name].split())
     shell(f"echo first > log; {name} {LINES[name].replace(' out', ' /dev/stdout')} >> log", ".", check=True)

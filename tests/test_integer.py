@@ -222,7 +222,7 @@ def test_inputs_and_outputs_take_the_types_that_are_asked_for():
 @pytest.mark.parametrize(
     "config",
     [
-        {"c*": "int16", "y": "float32"},
+        {"c*": "int16", "y": "float32", "*": "int8"},
         {
             "layers": [
                 {"names": ["conv"], "dtype": "int16", "granularity": "channel"},
@@ -255,6 +255,7 @@ def test_of_alternate_names_the_list_that_fits_counts():
         ({"ranges": "min-max:3"}, "wrong numbers"),
         ({"input_type": "int8,int8"}, "2 types for 1 tensor"),
         ({"config": {"cnov": "int16"}}, "'cnov' matches no layer; did you mean 'conv'"),
+        ({"config": {"conv": "int16", "c*": "float32"}}, "give 'conv' different precisions"),
         ({"config": {"layers": [{"name": "conv"}]}}, "layer 0: 'dtype' is missing"),
         ({"activations": None, "ranges": "min-max"}, "--ranges needs --activations"),
         ({"calibration": [[np.full((1, 8, 8, 3), np.nan, np.float32)]]}, "sample 0: input 'x' has a NaN"),

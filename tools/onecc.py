@@ -9,7 +9,7 @@ from circle.onecc.running import TOOL_NAMES, run_file, run_tool
 from circle.onecc.steps import Console
 from circle.support.errors import suggestion
 
-from .common import command, say, warn
+from .common import command, make_way_for, say, warn
 from .progress import progress
 
 _SHORT_KEYS = {"-i": "input_path", "-o": "output_path"}
@@ -25,7 +25,7 @@ def main(words: tuple[str, ...], config: str | None, level: str | None) -> None:
 
     TOOL runs one section: import tflite, optimize, quantize, partition or pack. Its keys may be given as options.
     """
-    console = Console(say, warn, progress.stage)
+    console = Console(say, warn, progress.stage, make_way_for)
     groups = [f"O{level}"] if level else []
     tool_words = list(itertools.takewhile(lambda word: not word.startswith("-"), words))
     keys = _keys(words[len(tool_words) :])

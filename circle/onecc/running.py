@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping, Sequence
 
+from circle.files.inputs import would_replace
 from circle.onecc.optimizing import optimize_step
 from circle.onecc.quantizing import quantize_step
 from circle.onecc.settings import Section, read_sections
@@ -99,7 +100,7 @@ def _require_nothing_lost(steps: Mapping[str, Step], path: str | None) -> None:
         preserved += [each for each in step.preserves if not any(_is_same(each, other) for other in written)]
         written.append(step.writes)
     for name, step in steps.items():
-        if any(_is_same(step.writes, each) for each in preserved):
+        if any(would_replace(each, step.writes) for each in preserved):
             raise CircleError(f"[{name}]: {step.writes}: this is an input, which would be lost; name another output")
 
 
@@ -110,6 +111,8 @@ def _is_same(first: str, second: str) -> bool:
 
 
 def _run(steps: Mapping[str, Step], sections: Mapping[str, Section], console: Console) -> None:
+    for step in steps.values():
+        console.before_writing(step.writes)
     if "environment" in sections and sections["environment"].remaining():
         console.warn("[Environment] is ignored: no other program is started")
     for name, step in steps.items():

@@ -22,6 +22,8 @@ class Console(NamedTuple):
     say: Callable[[str], object]
     warn: Callable[[str], object]
     stage: Callable[[str], Progress]
+    # It is told of each output before the first step, in case one is standard output.
+    before_writing: Callable[[str], object] = lambda _path: None
 
     def save(self, model: Model, path: str) -> None:
         save(model, path, progress=self.stage("writing the model"), on_warning=self.warn)

@@ -28,6 +28,9 @@ class Entry(NamedTuple):
     is_per_channel: bool | None = None
     is_pattern: bool = False
 
+    def precision(self, default: Precision) -> Precision:
+        return Precision(self.dtype, default.is_per_channel if self.is_per_channel is None else self.is_per_channel)
+
 
 class LayerConfig(NamedTuple):
     # Lists of entries. Where there are several, exactly one must name layers of the model only.
@@ -41,18 +44,27 @@ class LayerConfig(NamedTuple):
         for op in model.all_operators():
             for tensor in op.outputs:
                 layers.setdefault(tensor.name, []).append(op)
-        precisions = {}
         with about(self.origin):
-            for entry in self._fitting(layers):
-                is_per_channel = default.is_per_channel if entry.is_per_channel is None else entry.is_per_channel
-                precisions.update(dict.fromkeys(_matches(entry, layers), Precision(entry.dtype, is_per_channel)))
-        return precisions
+            entries = _narrowest({entry: _matches(entry, layers) for entry in self._fitting(layers)})
+        return {op: entry.precision(default) for op, entry in entries.items()}
 
     def _fitting(self, layers: Mapping[str, object]) -> Sequence[Entry]:
         fitting = [entries for entries in self.alternatives if entries and all(e.name in layers for e in entries)]
         if len(fitting) > 1:
             raise CircleError("more than one of its alternate lists of names fits the model")
         return fitting[0] if fitting else self.alternatives[0]
+
+
+def _narrowest(matches: Mapping[Entry, Sequence[Operator]]) -> dict[Operator, Entry]:
+    """For each layer, the entry that matches the fewest. Their order cannot decide, as JSON objects have none."""
+    chosen: dict[Operator, Entry] = {}
+    for entry in sorted(matches, key=lambda each: len(matches[each])):
+        for op in matches[entry]:
+            other = chosen.setdefault(op, entry)
+            differs = (other.dtype, other.is_per_channel) != (entry.dtype, entry.is_per_channel)
+            if differs and len(matches[other]) == len(matches[entry]):
+                raise CircleError(f"'{other.name}' and '{entry.name}' give '{op.name}' different precisions")
+    return chosen
 
 
 def _matches(entry: Entry, layers: Mapping[str, list[Operator]]) -> list[Operator]:
