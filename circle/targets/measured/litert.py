@@ -1,0 +1,2 @@
+VERSION = ""
+TABLE = ""

@@ -1,0 +1,125 @@
+"""From results to a table's entry: the faults that explain every failure, and what was seen to work outside them.
+
+A fault is up to three features. The one that explains the most failures, and fits the fewest cases that work, is
+chosen first. So if MAXIMUM fails in twelve cases, which all have rank 5 and broadcast, that is one fault, and the other
+traits of the twelve are not blamed. Then several narrow faults become one wide one, wherever that gives up few cases
+that work: those mostly work by luck, as when an axis has size 1.
+"""
+
+import functools
+import itertools
+import operator
+import textwrap
+from collections import defaultdict
+
+from circle.targets.table import ALSO_WITH, COMPUTES, CRASHES, EVERY_FORM, FAULTS, MISCOMPUTES, REFUSES, Entry, Fault
+
+_MOST_PARTS = 3
+# What a part of a fault costs, in cases that work and are given up.
+_PART = 0.7
+
+
+def _features(result):
+    return {result.form.types, *result.form.traits}
+
+
+def learn(results):
+    working = [result for result in results if result.outcome == COMPUTES]
+    if not working:
+        return Entry(faults=(Fault(REFUSES, frozenset({EVERY_FORM})),))
+    parts = _explanations(results)
+    faults = [Fault(_outcome(each, parts, results), each) for each in parts]
+    clear = [result for result in working if not any(each <= _features(result) for each in parts)]
+    types = frozenset(result.form.types for result in clear)
+    traits = frozenset(trait for result in clear for trait in result.form.traits)
+    return Entry(types, traits, tuple(sorted(faults, key=lambda fault: FAULTS.index(fault.outcome))))
+
+
+class _Evidence:
+    """Sets of cases are bit masks."""
+
+    def __init__(self, results):
+        self._having = defaultdict(int)
+        self.working = 0
+        self.failing = 0
+        for number, result in enumerate(results):
+            for feature in _features(result):
+                self._having[feature] |= 1 << number
+            if result.outcome == COMPUTES:
+                self.working |= 1 << number
+            else:
+                self.failing |= 1 << number
+
+    def fitting(self, parts):
+        return functools.reduce(operator.and_, map(self._having.get, parts))
+
+    def fitting_any(self, faults):
+        return functools.reduce(operator.or_, map(self.fitting, faults), 0)
+
+    def purity(self, parts, unexplained):
+        cases = self.fitting(parts)
+        explained = (cases & unexplained).bit_count()
+        return explained / (explained + (cases & self.working).bit_count() + len(parts)), cases.bit_count()
+
+    def cost(self, faults):
+        return sum(_PART * len(parts) + 1 for parts in faults) + (self.fitting_any(faults) & self.working).bit_count()
+
+    def without_spares(self, faults):
+        kept = list(faults)
+        for parts in sorted(faults, key=len, reverse=True):
+            others = [each for each in kept if each != parts]
+            if not self.failing & ~self.fitting_any(others):
+                kept = others
+        return kept
+
+
+def _explanations(results):
+    evidence = _Evidence(results)
+    # A type that never works is the plainest reason for all of its failures.
+    every_types = sorted({(result.form.types,) for result in results})
+    faults = [parts for parts in every_types if not evidence.fitting(parts) & evidence.working]
+    candidates = {parts for result in results if result.outcome != COMPUTES for parts in _subsets(_features(result))}
+    while unexplained := evidence.failing & ~evidence.fitting_any(faults):
+        candidates = [parts for parts in sorted(candidates) if evidence.fitting(parts) & unexplained]
+        faults.append(max(candidates, key=lambda parts: evidence.purity(parts, unexplained)))
+    return [frozenset(parts) for parts in _simplified(evidence, faults)]
+
+
+def _simplified(evidence, faults):
+    while True:
+        shorter = sorted({each for parts in faults for each in _subsets(parts)}.difference(faults))
+        choices = [evidence.without_spares([*faults, each]) for each in shorter]
+        best = min(choices, key=evidence.cost, default=faults)
+        if evidence.cost(best) >= evidence.cost(faults):
+            return faults
+        faults = best
+
+
+def _subsets(features):
+    return [parts for size in range(1, _MOST_PARTS + 1) for parts in itertools.combinations(sorted(features), size)]
+
+
+def _outcome(parts, all_parts, results):
+    """The worst that happened where this fault alone fits. What crashes once may give a wrong value next time."""
+    fitting = [result for result in results if parts <= _features(result) and result.outcome != COMPUTES]
+    alone = [result for result in fitting if sum(each <= _features(result) for each in all_parts) == 1]
+    outcomes = {result.outcome for result in alone or fitting}
+    return next(outcome for outcome in (MISCOMPUTES, CRASHES, REFUSES) if outcome in outcomes)
+
+
+def paragraph_body(entry):
+    lists = {COMPUTES: sorted(entry.types), ALSO_WITH: sorted(entry.traits)}
+    for outcome in FAULTS:
+        lists[outcome] = sorted(" + ".join(sorted(fault.parts)) for fault in entry.faults if fault.outcome == outcome)
+    lines = [f"{heading}: {'; '.join(items)}" for heading, items in lists.items() if items]
+    wrapper = textwrap.TextWrapper(120, "  ", "    ", break_long_words=False, break_on_hyphens=False)
+    return "\n".join(map(wrapper.fill, lines))
+
+
+def table_text(bodies):
+    """Opcodes that behave alike share a paragraph."""
+    kinds = defaultdict(list)
+    for kind, body in sorted(bodies.items()):
+        kinds[body].append(kind)
+    rows = [(line, body) for body, names in kinds.items() for line in textwrap.wrap(" ".join(names), 120)]
+    return "\n\n".join(f"{line}\n{body}" for line, body in rows)

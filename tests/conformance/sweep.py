@@ -1,0 +1,83 @@
+"""Measuring one opcode: of many drawn cases, those are run that show a pair of traits not yet seen enough."""
+
+import itertools
+from collections import Counter
+from typing import NamedTuple
+
+from circle.targets.forms import Form
+from circle.targets.table import COMPUTES
+from conformance.cases import Recipe, drawn
+from conformance.registry import FAMILIES
+
+
+class Effort(NamedTuple):
+    draws: int
+    # How often each trait, and each pair of traits, must be seen to work.
+    singles: int
+    pairs: int
+
+
+# The first type of a family is the one that real models have. They also have weights of many kinds.
+_FIRST = Effort(400, 3, 1)
+_WEIGHTED = Effort(120, 2, 1)
+_OTHERS = Effort(70, 1, 0)
+# Types are given up if nothing has worked after this many cases, and a trait after twice as many.
+_HOPELESS = 3
+# A failure may be due to another trait of the case, so it counts for less.
+_FAILURE_WEIGHT = 0.5
+
+
+class Result(NamedTuple):
+    recipe: Recipe
+    form: Form
+    outcome: str
+
+
+class _Sweep:
+    def __init__(self, opcode, outcome_of):
+        self.results = []
+        self._opcode = opcode
+        self._outcome_of = outcome_of
+        self._failures = Counter()
+        self._working = set()
+
+    def measure(self, types, effort):
+        first = len(self.results)
+        seen = Counter()
+        for number in range(effort.draws):
+            outcomes = [result.outcome for result in self.results[first:]]
+            if COMPUTES not in outcomes and (len(outcomes) >= _HOPELESS or number > 10 * _HOPELESS):
+                return
+            case = drawn(Recipe(self._opcode, types, number))
+            form = case and case.form()
+            if not form or (COMPUTES in outcomes and any(map(self._is_hopeless, form.traits))):
+                continue
+            wanted = dict.fromkeys(form.traits | {form.types}, effort.singles)
+            wanted |= dict.fromkeys(itertools.combinations(sorted(form.traits), 2), effort.pairs)
+            if any(seen[each] < times for each, times in wanted.items()) and case.runs:
+                is_right = self._run(case)
+                seen.update(dict.fromkeys(wanted, 1 if is_right else _FAILURE_WEIGHT))
+
+    def _is_hopeless(self, trait):
+        return trait not in self._working and self._failures[trait] >= 2 * _HOPELESS
+
+    def _run(self, case):
+        outcome = self._outcome_of(case)
+        form = case.form()
+        self.results.append(Result(case.recipe, form, outcome))
+        if outcome == COMPUTES:
+            self._working |= form.traits
+        else:
+            # The blame is shared by the traits that have never worked.
+            suspects = form.traits - self._working
+            self._failures.update(dict.fromkeys(suspects, 1 / max(len(suspects), 1)))
+        return outcome == COMPUTES
+
+
+def measure(opcode, outcome_of):
+    sweep = _Sweep(opcode, outcome_of)
+    first, *others = FAMILIES[opcode].types
+    sweep.measure(first, _FIRST)
+    for types in others:
+        sweep.measure(types, _WEIGHTED if types.weights or types.result == "FLOAT32" else _OTHERS)
+    return sweep.results
