@@ -1,85 +1,182 @@
-"""Each limit that we state for onert, measured on onert."""
-
+"""What `--target` promises, on real models and on those that onert gets wrong."""
 
 import numpy as np
+import peer
 import pytest
 from runtimes import needs_onert, on_onert
 from sketches import single
-from support import LLAMA, cli, each_shared, errors, normal, run, stored_values, values_path
+from support import (
+    LLAMA,
+    MODELS,
+    SHARED,
+    cli,
+    each,
+    each_shared,
+    errors,
+    kinds,
+    needs_shared,
+    normal,
+    read_json,
+    reloaded,
+    run,
+    stored_values,
+)
 
 import circle
-from circle.analysis.shapes import ModelShapes
-from circle.targets.onert import ONERT
-from circle.targets.onert.limits import OPCODES
+from circle.ir import copy_model
+from circle.ir.buffer import PromisedBuffer
+from circle.runtime.runners import open_runner
 
-ROW, ROWS = (1, 1, 1, 8), (1, 1, 3, 8)
+SIGNATURES = SHARED / "signatures/litert-torch"
 X = (2, 2, 3, 8)
-CASES = [
-    ("ROPE", [X, ROW, ROW], {}),
-    ("ROPE", [X, ROW, ROW], {"mode": "GPT_J"}),
-    ("ROPE", [X, ROWS, ROW], {}),
-    ("ROPE", [X, ROWS, (3, 8)], {}),
-    ("ROPE", [(1, *X), ROWS, ROWS], {}),
-    ("ROPE", [X, (1, 1, 1, 1), ROW], {}),
-    ("RMS_NORM", [X, normal(8)], {"epsilon": 1e-5}),
-    ("RMS_NORM", [(3, 8), normal(8)], {"epsilon": 1e-5}),
-    ("RMS_NORM", [X, normal(1, 8)], {"epsilon": 1e-5}),
-    ("RMS_NORM", [normal(*X) * 1e-3, (8,)], {"epsilon": 0}),
-    ("BATCH_MATMUL", [X, (2, 1, 5, 8)], {"adjoint_rhs": True}),
-    ("BATCH_MATMUL", [(1, *X), (8, 2)], {}),
-    ("BATCH_MATMUL", [normal(2, 3), (3, 2)], {}),
-    ("FULLY_CONNECTED", [(8,), normal(2, 8), None], {}),
-    ("FULLY_CONNECTED", [X, normal(2, 8), None], {"fused_activation_function": "TANH"}),
-    *((opcode, [X, X], {"fused_activation_function": "TANH"}) for opcode in ("ADD", "SUB", "MUL", "DIV")),
-    ("CONCATENATION", [X, X], {"fused_activation_function": "RELU"}),
-    ("SELECT_V2", [np.arange(8) < 4, (2, *X), (2, *X)], {}),
-    *(
-        (opcode, [np.arange(4) < 2, values, values * 2], {})
-        for opcode in ("SELECT", "SELECT_V2")
-        for values in (normal(4), np.arange(4, dtype=np.int32))
-    ),
-    ("RESHAPE", [X], {"new_shape": [12, 8]}),
-    ("REVERSE_V2", [X, [3]], {}),
-    ("REVERSE_V2", [X, [1, 3]], {}),
-    *(("PAD", [X, np.ones((4, 2), dtype)], {}) for dtype in (np.int32, np.int64)),
-    ("PADV2", [X, np.ones((4, 2), np.int64), normal(1)], {}),
-    ("RELU_N1_TO_1", [X], {}),
-    ("ADD", [X, X], {"fused_activation_function": "RELU_N1_TO_1"}),
-    ("SLICE", [(1, *X), [0, 0, 0, 0, 4], [1, 2, 2, 3, 4]], {}),
-    ("SPLIT_V", [X, [3, 5], 3], {"num_splits": 2}),
-    ("SUM", [(1, *X), [4]], {}),
-    ("REDUCE_MAX", [(1, *X), [4]], {}),
-    ("GATHER_ND", [X, [[0, 1]]], {}),
-    ("EMBEDDING_LOOKUP", [[0, 1], X], {}),
-    ("INSTANCE_NORM", [X, normal(8), normal(8)], {"epsilon": 1e-5}),
-]
+
+
+def faults():
+    for name, entry in read_json(SHARED / "faults/manifest.json").items():
+        if entry["kind"] in ("wrong", "breaks"):
+            yield SHARED / f"faults/{name}.circle", entry["kind"], entry["tolerance"]
 
 
 @needs_onert
-@pytest.mark.parametrize(("opcode", "operands", "options"), CASES, ids=[case[0] for case in CASES])
-def test_the_verdict_is_what_onert_does(opcode, operands, options):
-    model, inputs = single(opcode, *operands, **options)
-    verdict = ONERT.judge(model.graph.operators[0], ModelShapes(model))
-    predicted = "MATCH" if verdict is None else "WRONG" if verdict.is_wrong else "REFUSED"
-    assert on_onert(model, inputs, run(model, inputs)) == predicted
-
-
-def needs_an_opcode_that_onert_lacks(path):
-    if not values_path(path).exists() or all(op.opcode in OPCODES for op in circle.load(path).all_operators()):
-        return False
-    return all(value.dtype.name in ("float32", "int32") for side in stored_values(path) for value in side)
+@each("path, kind, tolerance", faults, lambda value: getattr(value, "stem", ""))
+def test_a_known_fault_is_named_and_then_computed_rightly(path, kind, tolerance, tmp_path):
+    assert bool(errors(path, target="onert")) == (kind == "wrong")
+    cli("circle2circle", "-O1", "--target", "onert", path, tmp_path / "out.circle")
+    assert errors(tmp_path / "out.circle", target="onert") == []
+    inputs, expected = stored_values(path)
+    with open_runner(tmp_path / "out.circle", "onert") as runner:
+        for got, wanted in zip(runner.run(inputs), expected, strict=True):
+            assert np.abs(got.astype(float) - wanted).max() < tolerance
 
 
 @needs_onert
-@each_shared("one-suite/recipes/*/expected.circle", where=needs_an_opcode_that_onert_lacks)
-def test_onert_refuses_the_opcodes_that_we_say_it_lacks(path):
+@each_shared("exports/*.tflite", "networks/*.circle")
+def test_the_target_alone_makes_real_models_run(path):
     model = circle.load(path)
-    assert any("onert has no" in error for error in errors(model, target="onert"))
-    assert on_onert(model, *stored_values(path)) == "REFUSED"
+    assert circle.optimize(model, [], target="onert").warnings == []
+    assert on_onert(model, *stored_values(path)) == "MATCH"
 
 
 @needs_onert
-def test_onert_does_not_read_external_buffers(tmp_path):
-    result = cli("circle2circle", "--external-buffers", "--target", "onert", LLAMA, tmp_path / "external.circle")
+@needs_shared
+@pytest.mark.parametrize(
+    ("name", "growth", "error"),
+    [("float", 1.02, 1e-4), ("int8", 1.1, 0.1), ("int4_blocks", 1.1, 0.1), ("int2", 2, 0.1)],
+)
+def test_a_language_model_runs_both_signatures_on_weights_that_stay_small_and_shared(name, growth, error):
+    original = circle.load(SIGNATURES / f"smollm_{name}.tflite")
+    model = copy_model(original)
+    circle.optimize(model, target="onert")
+    assert errors(model, target="onert") == []
+    assert model.weight_bytes() < growth * original.weight_bytes()
+    for signature in original.signatures:
+        inputs = circle.seeded_inputs(original, signature=signature.key)
+        expected = circle.Interpreter(original, signature=signature.key).run(inputs)
+        with open_runner(model, "onert", signature=signature.key, threads=1) as runner:
+            for got, wanted in zip(runner.run(inputs), expected, strict=True):
+                assert np.abs(got - wanted).max() <= error * (1 + np.abs(wanted).max())
+
+
+def test_large_weights_are_converted_lazily_and_once():
+    build = circle.GraphBuilder()
+    weights = build.constant(normal(300, 64).astype(np.float16))
+    twin = weights.copy(name="twin")
+    model = build.model([build.op("FULLY_CONNECTED", build.input(w.name + "_x", (1, 64)), w) for w in (weights, twin)])
+    inputs = [normal(1, 64), normal(1, 64, seed=1)]
+    expected = run(model, inputs)
+    circle.optimize(model, [], target="onert")
+    (buffer,) = {op.inputs[1].buffer for op in model.graph.operators}
+    assert isinstance(buffer, PromisedBuffer)
+    np.testing.assert_allclose(run(model, inputs), expected, atol=1e-5)
+
+
+def test_what_has_no_repair_is_left_whole_and_named(tmp_path):
+    model, _ = single("ATAN2", X, X)
+    circle.save(model, tmp_path / "in.circle")
+    result = cli("circle2circle", "--target", "onert", tmp_path / "in.circle", tmp_path / "out.circle")
+    assert "onert has no ATAN2; the model has 1" in result.stderr
+    assert (tmp_path / "out.circle").read_bytes() == (tmp_path / "in.circle").read_bytes()
+
+
+@pytest.mark.parametrize("target", ["onert", "litert"])
+def test_what_was_never_tried_does_not_pass(target):
+    model, _ = single("TANH", (2,) * 8)
+    (finding,) = circle.verify(model, target=target)
+    assert (finding.severity, finding.code) == ("error", "untested")
+    assert "of rank 8 or more" in finding.message
+
+
+def test_what_was_never_tried_does_not_hold_back_output_with_no_target():
+    build = circle.GraphBuilder()
+    x = build.input("x", (2,) * 8)
+    model = build.model([build.op("RELU", build.op("ADD", x, x))])
+    assert circle.optimize(model).warnings == []
+    assert kinds(model) == ["ADD"]
+
+
+def test_one_warning_says_what_onert_would_refuse():
+    build = circle.GraphBuilder()
+    model = build.model([build.op("CEIL", build.op("SIGN", build.input("x", X)))])
+    (warning,) = circle.optimize(model).warnings
+    assert warning.startswith("onert will refuse 1 of the 1 SIGN, 1 of the 1 CEIL")
+
+
+@needs_shared
+@pytest.mark.parametrize(("name", "fused"), [("dynamic_rope", "ROPE"), ("dynamic_rms_norm", "RMS_NORM")])
+def test_unknown_dimensions_stay_unfused_and_the_warning_says_how_to_pin_them(name, fused):
+    model = circle.load(SHARED / f"faults/{name}.circle")
+    by_default = copy_model(model)
+    assert "--input-shape" in circle.optimize(model, target="onert").warnings[0]
+    assert fused not in kinds(model)
+    (warning,) = circle.optimize(by_default).warnings
+    assert fused in kinds(by_default)
+    assert "onert will refuse" in warning
+
+
+@needs_onert
+def test_an_output_whose_size_is_computed_gets_a_stored_one():
+    build = circle.GraphBuilder()
+    model = build.model([build.op("RESHAPE", build.input("x", (6,)), build.input("shape", (2,), "INT32"))])
+    inputs = [normal(6), np.int32([3, 2])]
+    expected = [inputs[0].reshape(3, 2)]
+    assert errors(model, target="onert")
+    assert on_onert(model, inputs, expected) == "REFUSED"
+    circle.optimize(model, [], target="onert")
+    assert errors(model, target="onert") == []
+    assert on_onert(model, inputs, expected) == "MATCH"
+
+
+@needs_onert
+def test_a_tensor_that_nothing_reads_can_keep_onert_from_loading():
+    model, inputs = single("NEG", X)
+    model.graph.add_tensor(circle.Tensor("stray", circle.TensorType.FLOAT64, (1,)))
+    assert errors(model, target="onert")
+    assert on_onert(model, inputs, [-inputs[0]]) == "REFUSED"
+    circle.optimize(model, [], target="onert")
+    assert on_onert(model, inputs, [-inputs[0]]) == "MATCH"
+
+
+@needs_onert
+def test_weights_come_back_inside_unless_the_user_says_otherwise(tmp_path):
+    external = tmp_path / "external.circle"
+    result = cli("circle2circle", "--external-buffers", "--target", "onert", LLAMA, external)
     assert "onert does not read weights that lie after the flatbuffer" in result.stderr
-    assert on_onert(circle.load(tmp_path / "external.circle"), *stored_values(LLAMA)) == "CRASHED"
+    assert errors(external, target="onert")
+    assert on_onert(circle.load(external), *stored_values(LLAMA)) == "CRASHED"
+    cli("circle2circle", "--target", "onert", external, tmp_path / "inside.circle")
+    assert on_onert(circle.load(tmp_path / "inside.circle"), *stored_values(LLAMA)) == "MATCH"
+
+
+@needs_onert
+def test_gpt_j_fuses_for_onert(tmp_path):
+    path = MODELS / "gptj_decode.circle"
+    model = circle.load(path)
+    circle.optimize(model, target="onert")
+    assert kinds(model).count("ROPE") == 4
+    assert on_onert(reloaded(model, tmp_path), *stored_values(path)) == "MATCH"
+
+
+@each_shared("**/*.tflite")
+def test_tflite_that_litert_runs_is_copied_as_it_is(path, tmp_path):
+    cli("circle2circle", path, tmp_path / "out.tflite")
+    assert peer.tflite_content(tmp_path / "out.tflite") == peer.tflite_content(path)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from circle.analysis.effects import SharedState, own_state
 from circle.analysis.facts import Facts
 from circle.builder import make_operator
 from circle.ir import Graph, Model, Operator, Tensor
@@ -32,15 +33,14 @@ def _body_to_inline(model: Model, op: Operator) -> Graph | None:
     if op.opcode is not Opcode.STABLEHLO_COMPOSITE or not op.subgraphs or None in op.inputs:
         return None
     body = model.graphs[op.subgraphs[0]]
-    if _meanings(op.operands) != _meanings(list(body.inputs)) or _meanings(list(op.outputs)) != _meanings(
-        list(body.outputs)
-    ):
+    if _meanings(op.operands) != _meanings(body.inputs) or _meanings(op.outputs) != _meanings(body.outputs):
         return None
-    # All callers of a subgraph share its variables; copies of it would not.
-    return None if any(tensor.is_variable for tensor in body.tensors) else body
+    # All callers of a subgraph share its variables and its random numbers; copies of it would not.
+    draws = any(SharedState.RANDOM_NUMBERS in own_state(inner) for inner in body.operators)
+    return None if draws or any(tensor.is_variable for tensor in body.tensors) else body
 
 
-def _meanings(tensors: list[Tensor]) -> list[object]:
+def _meanings(tensors: Sequence[Tensor]) -> list[object]:
     return [(tensor.dtype, tensor.quantization if tensor.is_quantized else None) for tensor in tensors]
 
 
@@ -114,7 +114,7 @@ INLINE_COMPOSITES = Pass(
     "inlined {} composite(s)",
     "Each STABLEHLO_COMPOSITE becomes the operators of its subgraph.",
     whole_model=inline_composites,
-    condition="The subgraph has no variable tensor",
+    condition="The subgraph has no variable tensor, and draws no random numbers",
     removes=Opcode.STABLEHLO_COMPOSITE,
     restructures=True,
 )

@@ -1,17 +1,28 @@
-"""LiteRT, the runtime of `.tflite` files."""
+"""LiteRT, the runtime of `.tflite` files, with its default delegate."""
 
 from __future__ import annotations
 
 from circle.analysis.shapes import ModelShapes
-from circle.ir import Operator
+from circle.files.capacity import beyond_format
+from circle.ir import Model, Operator
 from circle.rewrite.rules import Pass
 from circle.targets.decompositions import decompose_instance_norm, decompose_rms_norm, decompose_rope
+from circle.targets.measured import litert
+from circle.targets.repairs.search import repairing_rule
+from circle.targets.table import Table
 from circle.targets.target import Target, Verdict
+
+TABLE = Table("litert", litert.TABLE)
 
 
 def _judge(op: Operator, shapes: ModelShapes) -> Verdict | None:
     is_circles_own = op.opcode < 0
     return Verdict(False, f"litert has no {op.kind}") if is_circles_own else None
+
+
+def _model_faults(model: Model, _: ModelShapes) -> list[str]:
+    parts = [part for part in beyond_format(model, "tflite") if not part.startswith("the operator ")]
+    return [f"litert reads only TFLite, which cannot hold {part}" for part in parts]
 
 
 # What it takes to write a model as TFLite at all.
@@ -20,5 +31,14 @@ LOWERING = (
     Pass("lower-rms-norm", "decomposed {} RMS_NORM for TFLite", "", [decompose_rms_norm]),
     Pass("lower-instance-norm", "decomposed {} INSTANCE_NORM for TFLite", "", [decompose_instance_norm]),
 )
+# A TFLite file was made for LiteRT, so what is only untested most likely runs, and is left as it came.
+_REPAIRS = [repairing_rule(_judge, mends_untested=False)]
 
-LITERT = Target("litert", _judge, reads_external_buffers=True, passes=LOWERING)
+LITERT = Target(
+    "litert",
+    _judge,
+    reads_external_buffers=True,
+    passes=[*LOWERING, Pass("repair", "repaired {} operator(s) for litert", "", _REPAIRS)],
+    model_faults=_model_faults,
+    repairs=_REPAIRS,
+)

@@ -15,12 +15,14 @@ A fault fits if the operator has all of its parts.
 from __future__ import annotations
 
 import functools
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from circle.analysis.shapes import ModelShapes
 from circle.ir import Operator
 from circle.targets.forms import Form, form_of
 from circle.targets.forms.general import UNKNOWN_DIMENSION
+from circle.targets.forms.keys import form_key
 
 COMPUTES = "computes"
 ALSO_WITH = "also with"
@@ -31,6 +33,7 @@ MISCOMPUTES = "miscomputes"
 FAULTS = (REFUSES, CRASHES, MISCOMPUTES)
 # The fault of an opcode that the runtime lacks.
 EVERY_FORM = "every form"
+_MOST_KEPT_VERDICTS = 1 << 12
 
 
 class Verdict(NamedTuple):
@@ -67,7 +70,7 @@ class Table:
         self.runtime = runtime
         self._text = text
         self._entries: dict[str, Entry] = {}
-        self._verdicts: dict[tuple[str, Form], Verdict | None] = {}
+        self._verdicts: dict[Hashable, Verdict | None] = {}
 
     @functools.cached_property
     def paragraphs(self) -> dict[str, str]:
@@ -81,21 +84,27 @@ class Table:
         return self._entries[kind]
 
     def lacks(self, kind: str) -> bool:
-        return any(EVERY_FORM in fault.parts for fault in self.entry(kind).faults)
+        return Fault(REFUSES, frozenset({EVERY_FORM})) in self.entry(kind).faults
 
     def judge(self, op: Operator, shapes: ModelShapes) -> Verdict | None:
         """What speaks against an operator on this runtime; None if it is known to work."""
+        key = form_key(op, shapes)
+        if key is None:
+            return self._judge(op, shapes)
+        try:
+            return self._verdicts[key]
+        except KeyError:
+            if len(self._verdicts) > _MOST_KEPT_VERDICTS:
+                self._verdicts.clear()
+            return self._verdicts.setdefault(key, self._judge(op, shapes))
+
+    def _judge(self, op: Operator, shapes: ModelShapes) -> Verdict | None:
         kind = op.kind
         if self.lacks(kind):
             return Verdict(False, f"{self.runtime} has no {kind}")
         form = form_of(op, shapes)
         if form is None:
             return Verdict(False, f"this {kind} is untested on {self.runtime}", is_untested=True)
-        if (kind, form) not in self._verdicts:
-            self._verdicts[kind, form] = self._verdict(kind, form)
-        return self._verdicts[kind, form]
-
-    def _verdict(self, kind: str, form: Form) -> Verdict | None:
         entry = self.entry(kind)
         if fault := entry.fault_of(form):
             is_wrong = fault.outcome == MISCOMPUTES
@@ -116,7 +125,7 @@ def _parse(body: str) -> Entry:
 
 def _phrase(kind: str, form: Form, parts: frozenset[str]) -> str:
     """Such as "MAXIMUM of rank 5 or more with broadcasting"."""
-    traits = sorted(parts - {form.types})
+    traits = sorted(parts - {form.types, EVERY_FORM})
     words = [kind, f"on {form.types}"] if form.types in parts else [kind]
     words += [trait for trait in traits if trait.startswith(("of ", "in "))]
     if others := [trait for trait in traits if trait not in words]:

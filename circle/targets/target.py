@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from circle.analysis.facts import Facts
 from circle.analysis.shapes import ModelShapes
@@ -13,19 +12,16 @@ from circle.ir import Model, Operator
 from circle.ir.findings import Finding, place_of
 from circle.ir.opcodes import Opcode
 from circle.rewrite.build import Spelling
-from circle.rewrite.rules import Edit, Pass, Policy
+from circle.rewrite.rules import Edit, Pass, Policy, Rule
 from circle.schema import RoPEMode
+from circle.targets.table import Verdict
 
+__all__ = ["Judge", "Target", "Verdict", "new_verdicts"]
 
-class Verdict(NamedTuple):
-    """`is_wrong` if the runtime gives a wrong value in silence, and not if it refuses."""
-
-    is_wrong: bool
-    reason: str
-
-
-# Why a runtime cannot run an operator; None if nothing is known against it.
+# What speaks against an operator on a runtime; None if it is known to work.
 Judge = Callable[[Operator, ModelShapes], Verdict | None]
+# What a runtime cannot take that is no one operator's fault.
+ModelJudge = Callable[[Model, ModelShapes], Iterable[str]]
 
 
 def new_verdicts(judge: Judge, facts: Facts, edit: Edit) -> list[Verdict]:
@@ -46,12 +42,18 @@ class Target(Policy):
     passes: Sequence[Pass] = ()
     spellings: Mapping[Opcode, Spelling] = field(default_factory=dict)
     rope_mode: RoPEMode | None = None
+    model_faults: ModelJudge = field(default=lambda model, shapes: ())
+    # The rule that repairs. What it does to a reader, it can repair in turn.
+    repairs: Sequence[Rule] = ()
 
     def objection(self, facts: Facts, edit: Edit) -> str | None:
+        if edit.rule in self.repairs:
+            edit = edit._replace(readers=())
         verdicts = new_verdicts(self.judge, facts, edit)
         return verdicts[-1].reason if verdicts else None
 
     def warnings(self, facts: Facts, changes: Mapping[str, int]) -> Iterator[str]:
+        yield from self.model_faults(facts.model, facts.shapes)
         verdicts = Counter(self.judge(op, facts.shapes) for op in facts.model.all_operators())
         for verdict, count in verdicts.items():
             if verdict:
@@ -63,11 +65,12 @@ class Target(Policy):
         return None
 
     def findings(self, model: Model) -> Iterator[Finding]:
-        """All that this runtime refuses or miscomputes in a sound model."""
-        if problem := self.file_problem(model):
-            yield Finding("error", "target", "model", problem)
+        """All that this runtime refuses or miscomputes in a sound model, or that was never tried on it."""
         shapes = ModelShapes(model)
+        for problem in filter(None, [self.file_problem(model), *self.model_faults(model, shapes)]):
+            yield Finding("error", "target", "model", problem)
         for number, graph in enumerate(model.graphs):
             for index, op in enumerate(graph.operators):
                 if verdict := self.judge(op, shapes):
-                    yield Finding("error", "target", place_of(number, index, op), verdict.reason)
+                    code = "untested" if verdict.is_untested else "target"
+                    yield Finding("error", code, place_of(number, index, op), verdict.reason)

@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from circle.runtime.native.opening import NATIVE_RUNTIMES
-from circle.targets import TARGETS, measured
+from circle.targets import TABLES, measured
 from circle.targets.table import COMPUTES
 from conformance.checking import breach, unseen_cases
 from conformance.learning import learn, paragraph_body, table_text
@@ -22,7 +22,7 @@ TABLE = """
 
 
 def write_table(runtime, opcodes, outcome_of):
-    bodies = {kind: body for kind, body in TARGETS[runtime].table.paragraphs.items() if kind in FAMILIES}
+    bodies = {kind: body for kind, body in TABLES[runtime].paragraphs.items() if kind in FAMILIES}
     for opcode in opcodes:
         results = measure(opcode, outcome_of)
         entry = learn(results)
@@ -46,7 +46,7 @@ def check(runtime, opcodes, count):
 
 
 @click.command()
-@click.argument("runtime", type=click.Choice(sorted(TARGETS)))
+@click.argument("runtime", type=click.Choice(sorted(TABLES)))
 @click.argument("opcodes", nargs=-1)
 @click.option("--check", "count", type=int, metavar="N", help="Try N unseen cases of each opcode, and write nothing.")
 def main(runtime, opcodes, count):

@@ -43,7 +43,12 @@ def along_last_axis(draft):
     options = {
         "SOFTMAX": {"beta": draft.pick(1, 0.5, 2)},
         "L2_NORMALIZATION": {"fused_activation_function": draft.activation()},
-        "LOCAL_RESPONSE_NORMALIZATION": {"radius": draft.any(1, 2), "bias": 1, "alpha": 0.3, "beta": draft.any(1, 0.75)},
+        "LOCAL_RESPONSE_NORMALIZATION": {
+            "radius": draft.any(1, 2),
+            "bias": 1,
+            "alpha": 0.3,
+            "beta": draft.any(1, 0.75),
+        },
     }
     draft.rescales(True)
     draft.op(draft.data(draft.shape(1)), **options.get(draft.opcode.name, {}))
@@ -101,7 +106,21 @@ def select(draft):
     draft.op(condition, *[draft.data(shape, constant=1) for shape in shapes[1:]])
 
 
-@family("CAST", [Types(source, result=result) for source in _CAST for result in _CAST])
+@family("CUSTOM(Erf)", FLOAT)
+def erf(draft):
+    x = draft.data(draft.shape())
+    result = draft.build.op("NEG", x)
+    draft.subject = result.producer
+    draft.subject.opcode = draft.opcode
+    draft.subject.options = None
+    draft.subject.custom_code = "Erf"
+    draft.finish([result], blurs=draft.odd(0.4))
+
+
+_CASTS = [Types(source, result=result) for source in _CAST for result in _CAST]
+
+
+@family("CAST", _CASTS + [Types(source, result="FLOAT32") for source in _STORED if "channel" in source])
 def cast(draft):
     x = draft.data(draft.shape(), "positive" if "UINT" in draft.types.result else "any")
     types = {"in_data_type": draft.types.data, "out_data_type": draft.types.result}

@@ -70,7 +70,7 @@ class Case:
         return runs if all(np.isfinite(value).all() for value in floats) else None
 
     def _second_feeds(self):
-        return self.recipe.draft(growth=2).feeds
+        return self.recipe.draft(growth=6).feeds
 
     def _calibrate(self, feeds):
         tensors = {tensor: tensor.dtype for tensor in self._draft.uncalibrated}

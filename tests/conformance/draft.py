@@ -10,8 +10,9 @@ from circle import TensorType
 from circle.builder import make_constant, make_options
 from circle.ir import dtypes
 from circle.ir.opcodes import Opcode
+from circle.ops import DECLARATIONS
+from circle.ops.scaling import fixed_parameters
 from circle.targets.forms.sizing import has_computed_size
-from circle.targets.forms.types import fixed_parameters
 from conformance import storing
 from conformance.storing import covering, dtype_of, is_quantized
 
@@ -42,7 +43,7 @@ class Draft:
     """With the same seed it draws the same model. Its unknown sizes are larger by `growth`."""
 
     def __init__(self, opcode, types, seed, oddness, growth=0):
-        self.opcode = Opcode[opcode]
+        self.opcode = Opcode[opcode.partition("(")[0]]
         self.types = types
         self.build = circle.GraphBuilder()
         self.subgraphs = []
@@ -208,7 +209,9 @@ class Draft:
         op = self.subject = results[0].producer
         source = next((tensor for tensor in op.operands if tensor.dtype is results[0].dtype), None)
         for tensor in results:
-            if is_quantized(kind or "") or (not kind and source and source.is_quantized and tensor.dtype is source.dtype):
+            if is_quantized(kind or "") or (
+                not kind and source and source.is_quantized and tensor.dtype is source.dtype
+            ):
                 self._quantize_result(tensor, source if not kind else None)
         if op.options == make_options(op.opcode, {}) and self.odd():
             op.options = None
@@ -239,7 +242,8 @@ class Draft:
         return [result]
 
     def _quantize_result(self, tensor, source):
-        fixed = fixed_parameters(self.opcode, tensor.dtype)
+        bounds = DECLARATIONS[self.opcode].scaling.fixed
+        fixed = bounds and fixed_parameters(bounds, tensor.dtype)
         if fixed and not self.odd():
             tensor.quantization = storing.parameters([fixed[0]], [fixed[1]])
         elif source and not self._scales_differ:

@@ -107,7 +107,8 @@ def transpose_conv(draft):
     shape = (draft.size(), draft.size(), draft.size(), 4)
     sizes = []
     for size, length, stride in zip(shape[1:3], taps, (options["stride_h"], options["stride_w"]), strict=True):
-        sizes.append(size * stride if options["padding"] == "SAME" else (size - 1) * stride + length)
+        usual = size * stride if options["padding"] == "SAME" else (size - 1) * stride + length
+        sizes.append(usual + draft.pick(0, -1, 1, weight=0.5))
     x = draft.data(tuple(map(int, shape)))
     filters = draft.weights((count, *taps, 4), gain=0.3)
     target = draft.integers([shape[0], *sizes, count], computed=1)

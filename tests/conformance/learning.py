@@ -12,11 +12,14 @@ import operator
 import textwrap
 from collections import defaultdict
 
+from circle.targets.forms.general import EMPTY_OPERAND, LATE_SIZE, UNKNOWN_DIMENSION
 from circle.targets.table import ALSO_WITH, COMPUTES, CRASHES, EVERY_FORM, FAULTS, MISCOMPUTES, REFUSES, Entry, Fault
 
 _MOST_PARTS = 3
 # What a part of a fault costs, in cases that work and are given up.
 _PART = 0.7
+_ALWAYS_FATAL = (EMPTY_OPERAND, "broadcasting above rank 4")
+_FATAL_WITH_WEIGHTS = (UNKNOWN_DIMENSION, LATE_SIZE)
 
 
 def _features(result):
@@ -26,7 +29,8 @@ def _features(result):
 def learn(results):
     working = [result for result in results if result.outcome == COMPUTES]
     if not working:
-        return Entry(faults=(Fault(REFUSES, frozenset({EVERY_FORM})),))
+        is_silent = any(result.outcome == MISCOMPUTES for result in results)
+        return Entry(faults=(Fault(MISCOMPUTES if is_silent else REFUSES, frozenset({EVERY_FORM})),))
     parts = _explanations(results)
     faults = [Fault(_outcome(each, parts, results), each) for each in parts]
     clear = [result for result in working if not any(each <= _features(result) for each in parts)]
@@ -82,7 +86,17 @@ def _explanations(results):
     while unexplained := evidence.failing & ~evidence.fitting_any(faults):
         candidates = [parts for parts in sorted(candidates) if evidence.fitting(parts) & unexplained]
         faults.append(max(candidates, key=lambda parts: evidence.purity(parts, unexplained)))
-    return [frozenset(parts) for parts in _simplified(evidence, faults)]
+    widened = sorted({_widened(parts, every_types) for parts in _simplified(evidence, faults)})
+    return [frozenset(parts) for parts in evidence.without_spares(widened)]
+
+
+def _widened(parts, every_types):
+    """With these traits kernels go past their memory, and what else seems to matter is chance."""
+    if fatal := [part for part in parts if part in _ALWAYS_FATAL]:
+        return (fatal[0],)
+    sizes = [part for part in parts if part in _FATAL_WITH_WEIGHTS]
+    types = [part for part in parts if (part,) in every_types and " by " in part]
+    return (*sizes, *types) if sizes and types else parts
 
 
 def _simplified(evidence, faults):

@@ -40,7 +40,7 @@ def reshape(draft):
     if draft.odd(0.6):
         draft.op(x, new_shape=target)
     else:
-        sizes = draft.integers(draft.pick(target, [target], weight=0.2), computed=1)
+        sizes = draft.integers(draft.pick(target, [target], weight=0.2), computed=0 if 0 in target else 1)
         draft.op(x, sizes, **draft.any({"new_shape": target}, {}))
 
 
@@ -62,7 +62,7 @@ def expand_dims(draft):
 def transpose(draft):
     shape = draft.shape()
     order = [axis - len(shape) * draft.odd(0.2) for axis in draft.shuffled(range(len(shape)))]
-    draft.op(_x(draft, shape), draft.integers(order))
+    draft.op(_x(draft, shape), draft.integers(order, computed=0 if min(order, default=0) < 0 else 0.5))
 
 
 @family("BROADCAST_TO", EVERY)

@@ -1,12 +1,13 @@
 """Measuring one opcode: of many drawn cases, those are run that show a pair of traits not yet seen enough."""
 
 import itertools
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from circle.targets.forms import Form
 from circle.targets.table import COMPUTES
 from conformance.cases import Recipe, drawn
+from conformance.learning import learn
 from conformance.registry import FAMILIES
 
 
@@ -25,6 +26,9 @@ _OTHERS = Effort(70, 1, 0)
 _HOPELESS = 3
 # A failure may be due to another trait of the case, so it counts for less.
 _FAILURE_WEIGHT = 0.5
+# A trait may have failed only in bad company. So each fault is tried again on some cases, for some rounds.
+_WITNESSES = 3
+_HEARINGS = 3
 
 
 class Result(NamedTuple):
@@ -40,6 +44,8 @@ class _Sweep:
         self._outcome_of = outcome_of
         self._failures = Counter()
         self._working = set()
+        # The forms of the cases that were drawn and not run.
+        self._spare = {}
 
     def measure(self, types, effort):
         first = len(self.results)
@@ -50,7 +56,10 @@ class _Sweep:
                 return
             case = drawn(Recipe(self._opcode, types, number))
             form = case and case.form()
-            if not form or (COMPUTES in outcomes and any(map(self._is_hopeless, form.traits))):
+            if not form:
+                continue
+            self._spare[case.recipe] = form
+            if COMPUTES in outcomes and any(map(self._is_hopeless, form.traits)):
                 continue
             wanted = dict.fromkeys(form.traits | {form.types}, effort.singles)
             wanted |= dict.fromkeys(itertools.combinations(sorted(form.traits), 2), effort.pairs)
@@ -58,10 +67,24 @@ class _Sweep:
                 is_right = self._run(case)
                 seen.update(dict.fromkeys(wanted, 1 if is_right else _FAILURE_WEIGHT))
 
+    def cross_examine(self):
+        """Run the plainest cases that only one thing is said against. It returns whether any of them worked."""
+        entry = learn(self.results)
+        accused = defaultdict(list)
+        for recipe, form in sorted(self._spare.items(), key=lambda pair: len(pair[1].traits)):
+            features = {form.types, *form.traits}
+            charges = [fault.parts for fault in entry.faults if fault.parts <= features]
+            charges = charges or [frozenset({part}) for part in entry.untested_parts(form)]
+            if len(charges) == 1 and form.types in entry.types:
+                accused[charges[0]].append(recipe)
+        cases = [drawn(recipe) for recipes in accused.values() for recipe in recipes[:_WITNESSES]]
+        return any([self._run(case) for case in cases if case.runs])
+
     def _is_hopeless(self, trait):
         return trait not in self._working and self._failures[trait] >= 2 * _HOPELESS
 
     def _run(self, case):
+        del self._spare[case.recipe]
         outcome = self._outcome_of(case)
         form = case.form()
         self.results.append(Result(case.recipe, form, outcome))
@@ -80,4 +103,7 @@ def measure(opcode, outcome_of):
     sweep.measure(first, _FIRST)
     for types in others:
         sweep.measure(types, _WEIGHTED if types.weights or types.result == "FLOAT32" else _OTHERS)
+    for _ in range(_HEARINGS):
+        if not sweep.cross_examine():
+            break
     return sweep.results

@@ -10,11 +10,12 @@ from circle.ir import Shape
 from circle.ir.opcodes import option_tables
 from circle.schema import TensorType
 from circle.support.tables import OpenEnum, Table
-from circle.targets.forms.sizing import POSITIONS, is_sized_late
+from circle.targets.forms.sizing import POSITIONS, LateSizes
 from circle.targets.forms.subject import Operand, Subject
 
 UNKNOWN_DIMENSION = "an unknown dimension"
-LATE_SIZE = "a shape that is computed in the run"
+LATE_SIZE = "a size that is known only in the run"
+EMPTY_OPERAND = "an empty operand"
 WRONG_STORED_SHAPE = "a wrong stored shape"
 
 _HIGHEST_COMMON_RANK = 4
@@ -25,15 +26,14 @@ USUAL_RANKS = {
     **dict.fromkeys(["paddings", "crops"], 2),
 }
 # Options whose values are sizes or bookkeeping, or that a special trait describes.
-_SILENT_OPTIONS = frozenset(
-    """
+_SILENT_NAMES = """
     new_shape values_count num num_splits block_size filter_width filter_height depth_multiplier rank radius bias min
     max num_bits in_data_type out_data_type output_type out_type idx_out_type keep_dims keep_num_dims epsilon
     pot_scale_int16 new_height new_width container shared_name name version composite_attributes seq_dim
     then_subgraph_index else_subgraph_index cond_subgraph_index body_subgraph_index init_subgraph_index
     decomposition_subgraph_index
-    """.split()
-)
+"""
+_SILENT_OPTIONS = frozenset(_SILENT_NAMES.split())
 
 
 def general_traits(subject: Subject) -> Iterator[str]:
@@ -68,13 +68,13 @@ def _sizes(subject: Subject) -> Iterator[str]:
     operands = subject.operands
     if any(None in operand.shape for operand in operands):
         yield UNKNOWN_DIMENSION
-    elif any(is_sized_late(operand.tensor, shapes) for operand in operands):
+    if any(LateSizes.of(shapes).has(operand.tensor) for operand in operands):
         yield LATE_SIZE
     for operand in operands:
         if shapes.get(operand.tensor) is None and is_unranked(operand.tensor):
             yield "an unknown rank"
     if any(0 in operand.shape for operand in operands if operand.role != "I"):
-        yield "an empty operand"
+        yield EMPTY_OPERAND
     if any(0 in subject.shape_of(tensor) for tensor in subject.op.outputs):
         yield "an empty result"
 

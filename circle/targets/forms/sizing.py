@@ -7,7 +7,9 @@ that follows from it.
 from __future__ import annotations
 
 import weakref
+from typing import ClassVar
 
+from circle.analysis.inference import Specs
 from circle.analysis.shapes import ModelShapes
 from circle.ir import Operator, Tensor
 from circle.ir.opcodes import Opcode
@@ -16,50 +18,63 @@ from circle.ops import declaration_of
 # Integer operands that only choose elements. The values of all others size the result.
 POSITIONS = frozenset({"indices", "ids", "start", "lengths"})
 
-# For each tensor, the one that it has its late size from, or None if it has none.
-_Origins = dict[Tensor, Tensor | None]
-_ORIGINS: weakref.WeakKeyDictionary[ModelShapes, _Origins] = weakref.WeakKeyDictionary()
 
-
-def is_sized_late(tensor: Tensor, shapes: ModelShapes) -> bool:
+class LateSizes:
     """Rewrites may fix a size, and never make one late. So a no lasts, and a yes lasts while its origin does."""
-    origins = _ORIGINS.setdefault(shapes, {})
-    pending = [tensor]
-    while pending:
-        current = pending[-1]
-        if _is_answered(current, origins, shapes):
-            pending.pop()
-            continue
-        if _is_origin(current, shapes):
-            origins[current] = current
-            continue
-        sources = current.producer.operands if current.producer and not current.is_variable else []
-        open_sources = [source for source in sources if not _is_answered(source, origins, shapes)]
-        pending += open_sources
-        if not open_sources:
-            origins[current] = next(filter(None, map(origins.get, sources)), None)
-    return origins[tensor] is not None
 
+    _of_shapes: ClassVar[weakref.WeakKeyDictionary[ModelShapes, LateSizes]] = weakref.WeakKeyDictionary()
 
-def _is_answered(tensor: Tensor, origins: _Origins, shapes: ModelShapes) -> bool:
-    if tensor not in origins:
-        return False
-    origin = origins[tensor]
-    return origin is None or _is_origin(origin, shapes)
+    def __init__(self, specs: Specs) -> None:
+        self._specs = specs
+        # For each tensor, the one that it has its late size from, or None if it has none.
+        self._origins: dict[Tensor, Tensor | None] = {}
 
+    @classmethod
+    def of(cls, shapes: ModelShapes) -> LateSizes:
+        found = cls._of_shapes.get(shapes)
+        if found is None:
+            found = cls._of_shapes[shapes] = cls(shapes.specs)
+        return found
 
-def _is_origin(tensor: Tensor, shapes: ModelShapes) -> bool:
-    if not tensor.producer and not tensor.is_input:
-        return False
-    shape = shapes.get(tensor)
-    if shape is None or None in shape:
-        return True
-    return tensor.producer is not None and has_computed_size(tensor.producer)
+    def has(self, tensor: Tensor) -> bool:
+        origins = self._origins
+        if origins.get(tensor, tensor) is None:
+            return False
+        pending = [tensor]
+        while pending:
+            current = pending[-1]
+            if self._is_answered(current):
+                pending.pop()
+                continue
+            if self._is_origin(current):
+                origins[current] = current
+                continue
+            sources = current.producer.operands if current.producer and not current.is_variable else []
+            computed = [source for source in sources if source.producer or source.is_input]
+            open_sources = [source for source in computed if not self._is_answered(source)]
+            pending += open_sources
+            if not open_sources:
+                origins[current] = next(filter(None, map(origins.get, computed)), None)
+        return origins[tensor] is not None
+
+    def _is_answered(self, tensor: Tensor) -> bool:
+        if tensor not in self._origins:
+            return False
+        origin = self._origins[tensor]
+        return origin is None or self._is_origin(origin)
+
+    def _is_origin(self, tensor: Tensor) -> bool:
+        if not tensor.producer and not tensor.is_input:
+            return False
+        shape = self._specs[tensor].known_shape
+        if shape is None or None in shape:
+            return True
+        return tensor.producer is not None and has_computed_size(tensor.producer)
 
 
 def has_computed_size(op: Operator) -> bool:
     declaration = declaration_of(op)
-    if declaration is None:
+    if declaration is None or ("I" not in declaration.roles and op.opcode is not Opcode.RANGE):
         return False
     if op.opcode is Opcode.RANGE:
         return not all(tensor.is_constant for tensor in op.operands)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from circle.ir import Shape
 from circle.ir.opcodes import Opcode
+from circle.ops.convolution import Slide
 from circle.targets.forms.subject import Subject
 from circle.targets.forms.types import kind_of
 
@@ -20,7 +21,7 @@ LAYERS = "FULLY_CONNECTED CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV"
 
 
 def opcodes(names: str) -> list[Opcode]:
-    return [Opcode[name] for name in names.split()]
+    return [Opcode.__members__[name] for name in names.split()]
 
 
 def _traits_of(names: str) -> Callable[[Traits], Traits]:
@@ -132,6 +133,10 @@ def _transpose_conv(subject: Subject) -> Iterator[str]:
     strides = subject.op.option("stride_h"), subject.op.option("stride_w")
     if any(taps is None or taps < stride for taps, stride in zip(subject.shape(1)[1:3], strides, strict=True)):
         yield "a filter smaller than its stride"
+    images = subject.shape(1)[1:3], strides, subject.shape(2)[1:3], subject.result_shape()[1:3]
+    for taps, stride, size, result in zip(*images, strict=True):
+        if taps and size and result and Slide(taps, stride, 1, subject.op.option("padding")).positions(result) != size:
+            yield "a result whose size does not follow from the input's"
 
 
 @_traits_of("BATCH_MATMUL")

@@ -9,7 +9,7 @@ from circle.ir import Operator, Shape, Tensor
 from circle.ops import Declaration
 
 # Longer integer operands are data, such as the indices of a GATHER. Their values are not read.
-_LONGEST_PARAMETER = 16
+LONGEST_PARAMETER = 16
 
 
 class Operand(NamedTuple):
@@ -50,6 +50,6 @@ class Subject:
         """The values of a short constant."""
         spec = self.shapes.specs[operand.tensor]
         size = spec.size
-        if not operand.tensor.is_constant or size is None or size > _LONGEST_PARAMETER:
+        if not operand.tensor.is_constant or size is None or size > LONGEST_PARAMETER:
             return None
         return spec.known_ints()

@@ -9,19 +9,12 @@ from circle.ir import Tensor, dtypes
 from circle.ir.buffer import PromisedBuffer
 from circle.ir.opcodes import Opcode
 from circle.ir.quantization import block_length
+from circle.ops.scaling import Bounds, fixed_parameters
 from circle.schema import TensorType
 from circle.targets.forms.subject import Operand, Subject
 
 _BYTES = (TensorType.INT8, TensorType.UINT8)
 _USUAL_BLOCK = 32
-# The real numbers that the whole range of a type must stand for, where kernels assume them.
-_FIXED_RANGES = {
-    Opcode.LOGISTIC: (0, 1),
-    Opcode.SOFTMAX: (0, 1),
-    Opcode.TANH: (-1, 1),
-    Opcode.L2_NORMALIZATION: (-1, 1),
-    Opcode.LOG_SOFTMAX: (-255 / 16, 1 / 16),
-}
 
 
 def kind_of(tensor: Tensor, *, is_weight: bool = False) -> str:
@@ -80,8 +73,8 @@ def quantization_traits(subject: Subject) -> Iterator[str]:
     results = [tensor for tensor in op.outputs if tensor in quantized]
     if len(inputs) > 1:
         yield "inputs of different scales"
-    if op.opcode in _FIXED_RANGES:
-        if any(not _has_fixed_range(op.opcode, tensor) for tensor in results):
+    if bounds := subject.declaration.scaling.fixed:
+        if any(not _has_fixed_range(bounds, tensor) for tensor in results):
             yield "an unusual scale for its result"
     elif inputs and any({_meaning(tensor)} != inputs for tensor in results):
         yield "rescaling"
@@ -92,20 +85,9 @@ def _meaning(tensor: Tensor) -> tuple[tuple[float, ...], tuple[int, ...]]:
     return tensor.quantization.scale or (), tensor.quantization.zero_point or ()
 
 
-def fixed_parameters(opcode: Opcode, dtype: TensorType) -> tuple[float, int] | None:
-    """The scale and the zero point that kernels assume for this operator's result, if they do."""
-    if opcode not in _FIXED_RANGES:
-        return None
-    low, high = _FIXED_RANGES[opcode]
-    if dtype not in _BYTES:
-        return max(-low, high) / (1 << 15), 0
-    scale = (high - low) / 256
-    return scale, round(-low / scale) - (128 if dtype is TensorType.INT8 else 0)
-
-
-def _has_fixed_range(opcode: Opcode, tensor: Tensor) -> bool:
+def _has_fixed_range(bounds: Bounds, tensor: Tensor) -> bool:
     scales, zero_points = _meaning(tensor)
-    return (*scales, *zero_points) == fixed_parameters(opcode, tensor.dtype)
+    return (*scales, *zero_points) == fixed_parameters(bounds, tensor.dtype)
 
 
 def _parameter_traits(opcode: Opcode, tensor: Tensor) -> Iterator[str]:

@@ -2,47 +2,47 @@
 
 VERSION = "0.2.0.dev250922"
 TABLE = """
-ABS
+ABS RELU RELU6 SQUARE
   computes: FLOAT32
-  also with: a shape that is computed in the run; a wrong stored shape; an empty operand; an empty result; an unknown
+  also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
     dimension; constant x; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more;
     only constants
   refuses: FLOAT16; INT32; INT64; INT8; UINT8; scaled INT16; scaled INT8; scaled UINT8
   crashes on: INT16
 
-ADD
+ADD MUL SUB
   computes: FLOAT32; INT32; INT64; scaled INT8; scaled UINT8
-  also with: a first operand that is widened; a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a shape that is
-    computed in the run; a wrong stored shape; an empty operand; an empty result; an unknown dimension; broadcasting;
-    broadcasting above rank 4; constant x; constant y; inputs of different scales; of rank 0; of rank 1; of rank 2; of
-    rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants; rescaling
+  also with: a first operand that is widened; a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a size that is known
+    only in the run; a wrong stored shape; an unknown dimension; broadcasting; broadcasting above rank 4; constant x;
+    constant y; inputs of different scales; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of
+    rank 6 or more; only constants; rescaling
   refuses: FLOAT16; a fused TANH; scaled INT16
   crashes on: INT16; no options
-  miscomputes: INT8; UINT8; a first operand that is widened + an empty operand
+  miscomputes: INT8; UINT8; an empty operand
 
 ADD_N
   computes: FLOAT32; INT32
   also with: an empty operand; an empty result; constant operand; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4;
     of rank 5 or more; of rank 6 or more; one operand; only constants
   refuses: INT64
-  crashes on: a shape that is computed in the run; an unknown dimension
+  crashes on: a size that is known only in the run
   miscomputes: a wrong stored shape
 
 ARG_MAX
   computes: FLOAT32 to INT32; FLOAT32 to INT64; INT32; INT32 to INT64; UINT8 to INT32; UINT8 to INT64; scaled UINT8 to
     INT32; scaled UINT8 to INT64
-  also with: a scalar result; a shape that is computed in the run; a wrong stored shape; an empty operand; an empty
+  also with: a scalar result; a size that is known only in the run; a wrong stored shape; an empty operand; an empty
     result; an unknown dimension; axis of rank 1; computed axis; constant x; negative axis; of rank 1; of rank 2; of
     rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants; the last axis
-  refuses: BOOL to INT32; BOOL to INT64; FLOAT16 to INT64; INT64; INT64 axis; INT64 to INT32; scaled INT16 to INT32;
-    scaled INT16 to INT64
+  refuses: BOOL to INT32; BOOL to INT64; FLOAT16 to INT64; INT64 axis; INT64 to INT32; scaled INT16 to INT32; scaled
+    INT16 to INT64
   crashes on: INT16 to INT32; INT16 to INT64
   miscomputes: INT8 to INT32; INT8 to INT64; scaled INT8 to INT32; scaled INT8 to INT64
 
 ARG_MIN
   computes: FLOAT32 to INT32; FLOAT32 to INT64; INT32; INT32 to INT64; UINT8 to INT32; UINT8 to INT64; scaled UINT8 to
     INT32; scaled UINT8 to INT64
-  also with: a scalar result; a shape that is computed in the run; a wrong stored shape; an empty operand; an empty
+  also with: a scalar result; a size that is known only in the run; a wrong stored shape; an empty operand; an empty
     result; an unknown dimension; axis of rank 1; computed axis; constant x; negative axis; of rank 1; of rank 2; of
     rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants; the last axis
   refuses: BOOL to INT32; BOOL to INT64; FLOAT16 to INT32; FLOAT16 to INT64; INT64; INT64 axis; INT64 to INT32; scaled
@@ -56,39 +56,44 @@ ASSIGN_VARIABLE ATAN2 BITWISE_XOR BROADCAST_ARGS CALL_ONCE CEIL CUMSUM DENSIFY E
 HARD_SWISH INSTANCE_NORM L2_POOL_2D LOCAL_RESPONSE_NORMALIZATION LSTM MATRIX_DIAG MATRIX_SET_DIAG MIRROR_PAD
   refuses: every form
 
-NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5
+NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 PRELU READ_VARIABLE REDUCE_MIN RELU_0_TO_1 RELU_N1_TO_1
+  refuses: every form
+
+RESIZE_NEAREST_NEIGHBOR REVERSE_SEQUENCE RIGHT_SHIFT RNN SCATTER_ND SEGMENT_SUM SIGN SPARSE_TO_DENSE STABLEHLO_COMPOSITE
+  refuses: every form
+
+SVDF TRANSPOSE_CONV UNIDIRECTIONAL_SEQUENCE_LSTM UNIDIRECTIONAL_SEQUENCE_RNN UNIQUE VAR_HANDLE WHERE
   refuses: every form
 
 AVERAGE_POOL_2D
   computes: FLOAT32; scaled INT8; scaled UINT8
-  also with: a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a shape that is computed in the run; a wrong stored
+  also with: a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a size that is known only in the run; a wrong stored
     shape; an unknown dimension; constant x; of rank 4; only constants; padding VALID; stride; unequal strides
   refuses: FLOAT16; a fused TANH; scaled INT16
   miscomputes: rescaling
 
 BATCH_MATMUL
   computes: FLOAT32
-  also with: a shape that is computed in the run; a wrong stored shape; adjoint_lhs; adjoint_rhs; an empty operand; an
-    empty result; an unknown dimension; asymmetric_quantize_inputs; broadcasting; computed rhs; of rank 2; of rank 3; of
-    rank 4; one matrix on the right
+  also with: a size that is known only in the run; a wrong stored shape; adjoint_lhs; adjoint_rhs; an unknown dimension;
+    asymmetric_quantize_inputs; broadcasting; computed rhs; of rank 2; of rank 3; of rank 4; one matrix on the right
   refuses: FLOAT16 by FLOAT16; FLOAT32 by per-channel INT8; FLOAT32 by scaled INT8; constant lhs; of rank 5 or more;
     scaled INT16 by scaled INT16; scaled INT16 by scaled INT8; scaled INT8 by scaled offset INT8; scaled UINT8 by scaled
     offset UINT8
-  crashes on: an empty operand + of rank 4; no options
+  crashes on: an empty operand; no options
 
 BATCH_TO_SPACE_ND
   computes: FLOAT32; UINT8; scaled UINT8
   also with: INT64 crops; an empty operand; an empty result; constant x; margins; of rank 4; only constants; rescaling
   refuses: FLOAT16; INT32; INT64; INT8; a wrong stored shape; computed block; computed crops; of rank 3; scaled INT16;
     scaled INT8
-  crashes on: INT16; INT64 block; a shape that is computed in the run
-  miscomputes: INT64 crops + margins; an unknown dimension
+  crashes on: INT16; INT64 block
+  miscomputes: INT64 crops + margins; a size that is known only in the run
 
 BROADCAST_TO
   computes: FLOAT32; INT32
-  also with: a result of rank 5 or more; a result of rank 6 or more; a shape that is computed in the run; a wrong stored
-    shape; an empty operand; an empty result; an unknown dimension; computed shape; constant x; empty shape; of rank 0;
-    of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants
+  also with: a result of rank 5 or more; a result of rank 6 or more; a size that is known only in the run; a wrong
+    stored shape; an empty operand; an empty result; an unknown dimension; computed shape; constant x; empty shape; of
+    rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants
   refuses: BOOL; FLOAT16; FLOAT64; INT64; INT8; STRING; UINT32; UINT8; scaled INT16; scaled INT8; scaled UINT8
   crashes on: INT16
   miscomputes: INT64 shape
@@ -98,7 +103,7 @@ CAST
     INT32; FLOAT32 to INT64; FLOAT32 to UINT8; INT32; INT32 to BOOL; INT32 to FLOAT32; INT32 to INT64; INT32 to UINT8;
     INT64; INT64 to BOOL; INT64 to FLOAT32; INT64 to INT32; INT64 to UINT8; UINT32 to BOOL; UINT32 to FLOAT32; UINT32 to
     INT32; UINT32 to INT64; UINT32 to UINT8; UINT8; UINT8 to BOOL; UINT8 to FLOAT32; UINT8 to INT32; UINT8 to INT64
-  also with: a shape that is computed in the run; a wrong stored shape; an empty operand; an empty result; an unknown
+  also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
     dimension; constant x; no options; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank
     6 or more; only constants
   refuses: BOOL to FLOAT16; BOOL to FLOAT64; BOOL to INT8; BOOL to UINT32; FLOAT16; FLOAT16 to BOOL; FLOAT16 to FLOAT32;
@@ -115,70 +120,75 @@ CAST
 
 CONCATENATION
   computes: FLOAT32; INT32; INT64; INT8; UINT8; scaled INT16; scaled INT8; scaled UINT8
-  also with: a shape that is computed in the run; a wrong stored shape; an empty operand; an empty result; an unknown
-    dimension; axis; constant operand; negative axis; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of
-    rank 6 or more; one operand; only constants
-  refuses: BOOL; FLOAT16; FLOAT64; STRING; UINT32; an empty operand + an unknown dimension + of rank 5 or more;
-    rescaling
-  crashes on: INT16; a shape that is computed in the run + a wrong stored shape; no options
+  also with: a size that is known only in the run; a wrong stored shape; an unknown dimension; axis; constant operand;
+    inputs of different scales; negative axis; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6
+    or more; one operand; only constants; rescaling
+  refuses: BOOL; FLOAT16; FLOAT64; STRING; UINT32; an empty operand; inputs of different scales + scaled INT16;
+    rescaling + scaled INT8
+  crashes on: INT16; no options
   miscomputes: a fused RELU; a fused RELU6
 
 CONV_2D
   computes: FLOAT32; FLOAT32 by per-channel INT8; FLOAT32 by per-channel offset UINT8; scaled INT8 by per-channel INT8;
     scaled INT8 by scaled INT8; scaled UINT8 by per-channel offset UINT8; scaled UINT8 by scaled offset UINT8
   also with: a 1x1 filter; a batch other than 1; a bias; a bias with a scale of its own; a fused RELU; a fused RELU6; a
-    fused RELU_N1_TO_1; a shape that is computed in the run; a wrong stored shape; an unknown dimension; computed bias;
+    fused RELU_N1_TO_1; a size that is known only in the run; a wrong stored shape; an unknown dimension; computed bias;
     computed filters; constant x; dilation; of rank 4; only constants; padding VALID; quantized_bias_type INT32;
     rescaling; stride; unequal strides
   refuses: FLOAT16 by FLOAT16; FLOAT32 by per-channel INT4; FLOAT32 by scaled INT4; FLOAT32 by scaled INT8; FLOAT32 by
-    scaled offset INT8; FLOAT32 by scaled offset UINT8; a fused TANH; a shape that is computed in the run + scaled INT8
-    by per-channel INT8; a shape that is computed in the run + scaled INT8 by scaled INT8; bias of rank 2; computed
-    filters + scaled INT8 by per-channel INT8; computed filters + scaled INT8 by scaled INT8; no bias; no operand for a
-    bias; scaled INT16 by per-channel INT16; scaled INT16 by per-channel INT8; scaled INT16 by scaled INT16; scaled
-    INT16 by scaled INT8; scaled INT8 by per-channel INT4; scaled INT8 by per-channel offset INT8; scaled INT8 by scaled
-    INT4; scaled INT8 by scaled offset INT8
-  crashes on: FLOAT32 by per-channel INT8 + an unknown dimension; a fused RELU + a shape that is computed in the run;
-    computed filters + scaled UINT8 by per-channel offset UINT8
+    scaled offset INT8; FLOAT32 by scaled offset UINT8; a fused TANH; a size that is known only in the run + scaled INT8
+    by scaled INT8; bias of rank 2; computed filters + scaled INT8 by per-channel INT8; computed filters + scaled INT8
+    by scaled INT8; no bias; no operand for a bias; scaled INT16 by per-channel INT16; scaled INT16 by per-channel INT8;
+    scaled INT16 by scaled INT16; scaled INT16 by scaled INT8; scaled INT8 by per-channel INT4; scaled INT8 by
+    per-channel offset INT8; scaled INT8 by scaled INT4; scaled INT8 by scaled offset INT8
+  crashes on: FLOAT32 by per-channel INT8 + a size that is known only in the run; a size that is known only in the run +
+    rescaling + stride; computed filters + scaled UINT8 by per-channel offset UINT8
   miscomputes: FLOAT32 by FLOAT16; FLOAT32 by per-channel INT16; FLOAT32 by per-channel INT8 + a batch other than 1;
-    FLOAT32 by per-channel offset INT8; FLOAT32 by per-channel offset UINT8 + a batch other than 1; FLOAT32 by
-    per-channel offset UINT8 + an unknown dimension; FLOAT32 by scaled INT16; an unknown dimension + scaled UINT8 by
-    scaled offset UINT8; groups
+    FLOAT32 by per-channel offset INT8; FLOAT32 by per-channel offset UINT8 + a batch other than 1; FLOAT32 by scaled
+    INT16; a size that is known only in the run + computed bias; an unknown dimension + scaled UINT8 by scaled offset
+    UINT8; groups
 
-COS ELU EXP FLOOR LOG
+COS ELU EXP FLOOR LOG ROUND RSQRT SIN SQRT
   computes: FLOAT32
-  also with: a shape that is computed in the run; a wrong stored shape; an empty operand; an empty result; an unknown
+  also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
     dimension; constant x; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more;
     only constants
   refuses: FLOAT16; scaled INT16; scaled INT8; scaled UINT8
+
+CUSTOM(Erf)
+  computes: FLOAT32
+  also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
+    dimension; constant x; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more;
+    only constants
 
 DEPTHWISE_CONV_2D
   computes: FLOAT32; FLOAT32 by per-channel INT8; scaled INT8 by per-channel INT8; scaled INT8 by scaled INT8; scaled
     UINT8 by per-channel offset UINT8; scaled UINT8 by scaled offset UINT8
   also with: a batch other than 1; a bias; a bias with a scale of its own; a fused RELU; a fused RELU6; a fused
-    RELU_N1_TO_1; a shape that is computed in the run; a wrong stored shape; an unknown dimension; computed bias;
+    RELU_N1_TO_1; a size that is known only in the run; a wrong stored shape; an unknown dimension; computed bias;
     computed filters; constant x; dilation; of rank 4; only constants; padding VALID; rescaling; several filters for a
     channel; stride; unequal strides
   refuses: FLOAT16 by FLOAT16; FLOAT32 by per-channel INT4; FLOAT32 by scaled INT4; FLOAT32 by scaled INT8; a fused
     TANH; bias of rank 2; no bias; no operand for a bias; scaled INT16 by per-channel INT16; scaled INT16 by per-channel
     INT8; scaled INT16 by scaled INT16; scaled INT16 by scaled INT8; scaled INT8 by per-channel INT4; scaled INT8 by
     per-channel offset INT8; scaled INT8 by scaled INT4; scaled INT8 by scaled offset INT8
-  crashes on: FLOAT32 by per-channel INT8 + a shape that is computed in the run; a shape that is computed in the run +
-    scaled UINT8 by per-channel offset UINT8; computed filters + scaled UINT8 by per-channel offset UINT8
+  crashes on: a size that is known only in the run + scaled UINT8 by per-channel offset UINT8; computed filters + scaled
+    UINT8 by per-channel offset UINT8
   miscomputes: FLOAT32 by FLOAT16; FLOAT32 by per-channel INT16; FLOAT32 by per-channel INT8 + a batch other than 1;
     FLOAT32 by per-channel offset INT8; FLOAT32 by per-channel offset UINT8; FLOAT32 by scaled INT16; FLOAT32 by scaled
-    offset INT8; FLOAT32 by scaled offset UINT8; a wrong depth_multiplier; an unknown dimension + dilation + scaled
-    UINT8 by scaled offset UINT8
+    offset INT8; FLOAT32 by scaled offset UINT8; a size that is known only in the run + scaled UINT8 by scaled offset
+    UINT8; a wrong depth_multiplier
 
 DEPTH_TO_SPACE
   computes: FLOAT32; INT32; INT64; INT8; UINT8; scaled INT8; scaled UINT8
-  also with: a shape that is computed in the run; an empty operand; an empty result; constant x; of rank 4; only
+  also with: a size that is known only in the run; an empty operand; an empty result; constant x; of rank 4; only
     constants; rescaling
-  refuses: FLOAT16; a wrong stored shape; an unknown dimension; scaled INT16
-  crashes on: FLOAT32 + a shape that is computed in the run; INT16
+  refuses: FLOAT16; a wrong stored shape; scaled INT16
+  crashes on: FLOAT32 + a size that is known only in the run; INT16
 
 DEQUANTIZE
   computes: scaled INT16 to FLOAT32; scaled INT8 to FLOAT32; scaled UINT8 to FLOAT32
-  also with: a shape that is computed in the run; a wrong stored shape; an empty operand; an empty result; an unknown
+  also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
     dimension; computed x; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more;
     only constants
   refuses: FLOAT16 to FLOAT32; GGML_Q4_0 to FLOAT32; blockwise INT4 to FLOAT32; per-channel INT4 to FLOAT32; scaled INT4
@@ -188,8 +198,8 @@ DEQUANTIZE
 
 DIV
   computes: FLOAT32
-  also with: a first operand that is widened; a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a shape that is
-    computed in the run; a wrong stored shape; an empty operand; an empty result; an unknown dimension; broadcasting;
+  also with: a first operand that is widened; a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a size that is known
+    only in the run; a wrong stored shape; an empty operand; an empty result; an unknown dimension; broadcasting;
     broadcasting above rank 4; constant x; constant y; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5
     or more; of rank 6 or more; only constants
   refuses: FLOAT16; INT32; INT64; INT8; UINT8; a fused TANH; scaled INT16; scaled INT8; scaled UINT8
@@ -197,26 +207,26 @@ DIV
 
 DYNAMIC_UPDATE_SLICE
   computes: FLOAT32; UINT8; scaled UINT8
-  also with: INT64 start; a shape that is computed in the run; a wrong stored shape; an unknown dimension; computed
+  also with: INT64 start; a size that is known only in the run; a wrong stored shape; an unknown dimension; computed
     start; constant update; constant x; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or
     more; only constants
   refuses: BOOL; FLOAT16; FLOAT64; INT32; INT64; INT8; STRING; UINT32; scaled INT8
-  crashes on: INT16; a shape that is computed in the run + constant x
+  crashes on: INT16; a size that is known only in the run + constant x
   miscomputes: inputs of different scales; scaled INT16
 
-EQUAL
+EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL NOT_EQUAL
   computes: BOOL; FLOAT32 to BOOL; INT32 to BOOL; INT64 to BOOL; scaled UINT8 to BOOL
-  also with: a first operand that is widened; a shape that is computed in the run; a wrong stored shape; an empty
-    operand; an empty result; an unknown dimension; broadcasting; constant x; constant y; inputs of different scales; of
-    rank 0; of rank 1; of rank 2; of rank 3; of rank 4; only constants
+  also with: a first operand that is widened; a size that is known only in the run; a wrong stored shape; an unknown
+    dimension; broadcasting; constant x; constant y; inputs of different scales; of rank 0; of rank 1; of rank 2; of
+    rank 3; of rank 4; only constants
   refuses: FLOAT16 to BOOL; FLOAT64 to BOOL; INT8 to BOOL; STRING to BOOL; UINT32 to BOOL; scaled INT16 to BOOL; scaled
     INT8 to BOOL
   crashes on: INT16 to BOOL
-  miscomputes: UINT8 to BOOL; an empty operand + of rank 1; of rank 5 or more
+  miscomputes: UINT8 to BOOL; an empty operand; of rank 5 or more
 
 EXPAND_DIMS
   computes: BOOL; FLOAT32; INT32; INT64; INT8; UINT8; scaled INT16; scaled INT8; scaled UINT8
-  also with: INT64 axis; a result of rank 5 or more; a result of rank 6 or more; a shape that is computed in the run; a
+  also with: INT64 axis; a result of rank 5 or more; a result of rank 6 or more; a size that is known only in the run; a
     wrong stored shape; an empty operand; an empty result; an unknown dimension; axis of rank 1; computed axis; constant
     x; negative axis; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; only constants;
     rescaling
@@ -225,60 +235,56 @@ EXPAND_DIMS
 
 FILL
   computes: FLOAT32; INT32; INT64
-  also with: INT64 shape; a result of rank 5 or more; a result of rank 6 or more; a scalar result; a shape that is
-    computed in the run; a wrong stored shape; an empty result; computed shape; constant value; empty shape; of rank 0;
-    of rank 1; only constants; value of rank 1
+  also with: INT64 shape; a result of rank 5 or more; a result of rank 6 or more; a scalar result; a size that is known
+    only in the run; a wrong stored shape; an empty result; computed shape; constant value; empty shape; of rank 0; of
+    rank 1; only constants; value of rank 1
   refuses: BOOL; FLOAT16; FLOAT64; INT8; STRING; UINT32; UINT8; scaled INT16; scaled INT8; scaled UINT8
   crashes on: INT16
 
 FLOOR_DIV
   computes: FLOAT32; INT32
-  also with: a first operand that is widened; a shape that is computed in the run; a wrong stored shape; an empty
-    operand; an empty result; an unknown dimension; broadcasting; constant x; constant y; of rank 0; of rank 1; of rank
-    2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants
+  also with: a first operand that is widened; a size that is known only in the run; a wrong stored shape; an unknown
+    dimension; broadcasting; constant x; constant y; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or
+    more; of rank 6 or more; only constants
   refuses: FLOAT16; INT64; INT8; UINT8; scaled INT16; scaled INT8; scaled UINT8
   crashes on: INT16
-  miscomputes: an empty operand + broadcasting; broadcasting above rank 4
+  miscomputes: an empty operand; broadcasting above rank 4
 
 FLOOR_MOD
   computes: FLOAT32; INT64
-  also with: a first operand that is widened; a shape that is computed in the run; a wrong stored shape; an empty
-    operand; an empty result; an unknown dimension; broadcasting; constant x; constant y; of rank 0; of rank 1; of rank
-    2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants
+  also with: a first operand that is widened; a size that is known only in the run; a wrong stored shape; an unknown
+    dimension; broadcasting; constant x; constant y; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or
+    more; of rank 6 or more; only constants
   refuses: FLOAT16; INT32; INT8; UINT8; broadcasting above rank 4; scaled INT16; scaled INT8; scaled UINT8
   crashes on: INT16
-  miscomputes: an empty operand + of rank 3
+  miscomputes: an empty operand
 
 FULLY_CONNECTED
-  computes: FLOAT32; FLOAT32 by GGML_Q4_0; FLOAT32 by GGML_Q8_0; FLOAT32 by scaled INT8; FLOAT32 by scaled UINT8;
-    FLOAT32 by scaled offset UINT8; scaled UINT8 by scaled offset UINT8
-  also with: a bias; a bias with a scale of its own; a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a shape that is
-    computed in the run; a wrong stored shape; an empty operand; an empty result; an odd width; an unknown dimension;
-    asymmetric_quantize_inputs; computed bias; computed weights; constant x; kept axes; leading axes that are merged; no
-    bias; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; of rank 7 or more; only constants;
-    quantized_bias_type INT32; rescaling; rows that are not the last axis
-  refuses: FLOAT16 by FLOAT16; FLOAT32 by GGML_Q4_0 + a bias; FLOAT32 by GGML_Q4_1; FLOAT32 by GGML_Q8_0 + a bias;
-    FLOAT32 by blockwise INT2; FLOAT32 by blockwise INT4; FLOAT32 by per-channel INT2; FLOAT32 by per-channel INT4;
-    FLOAT32 by scaled INT4; FLOAT32 by scaled offset UINT4; a fused TANH; bias of rank 2; no operand for a bias; of rank
-    1; scaled INT16 by per-channel INT16; scaled INT16 by per-channel INT8; scaled INT16 by scaled INT16; scaled INT16
-    by scaled INT8; scaled INT8 by per-channel INT4; scaled INT8 by per-channel INT8; scaled INT8 by per-channel offset
-    INT8; scaled INT8 by scaled INT4; scaled INT8 by scaled INT8; scaled INT8 by scaled offset INT8; sparse data
-  crashes on: FLOAT32 by GGML_Q4_0 + leading axes that are merged; FLOAT32 by GGML_Q4_0 + rows that are not the last
-    axis; FLOAT32 by GGML_Q8_0 + leading axes that are merged; FLOAT32 by GGML_Q8_0 + rows that are not the last axis;
-    FLOAT32 by scaled INT8 + a fused RELU_N1_TO_1; FLOAT32 by scaled UINT8 + a fused RELU_N1_TO_1; FLOAT32 by scaled
-    offset UINT8 + a fused RELU_N1_TO_1; FLOAT32 by scaled offset UINT8 + an unknown dimension; an unknown dimension +
-    asymmetric_quantize_inputs + no bias; no options
-  miscomputes: FLOAT32 by FLOAT16; FLOAT32 by GGML_Q4_0 + a fused RELU; FLOAT32 by GGML_Q4_0 + a fused RELU6; FLOAT32 by
-    GGML_Q4_0 + of rank 5 or more; FLOAT32 by GGML_Q8_0 + a fused RELU; FLOAT32 by GGML_Q8_0 + a fused RELU6; FLOAT32 by
-    GGML_Q8_0 + of rank 6 or more; FLOAT32 by per-channel INT16; FLOAT32 by per-channel INT8; FLOAT32 by per-channel
-    offset INT8; FLOAT32 by per-channel offset UINT8; FLOAT32 by scaled INT16; FLOAT32 by scaled INT8 + an unknown
-    dimension; FLOAT32 by scaled offset INT8; a fused RELU_N1_TO_1 + no bias; scaled UINT8 by per-channel offset UINT8
+  computes: FLOAT32; FLOAT32 by scaled INT8; FLOAT32 by scaled UINT8; FLOAT32 by scaled offset UINT8; scaled UINT8 by
+    scaled offset UINT8
+  also with: a bias; a bias with a scale of its own; a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a fused TANH; a
+    size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an odd width; an
+    unknown dimension; asymmetric_quantize_inputs; computed bias; computed weights; constant x; kept axes; leading axes
+    that are merged; no bias; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; of rank 7 or more;
+    only constants; quantized_bias_type INT32; rescaling; rows that are not the last axis
+  refuses: FLOAT16 by FLOAT16; FLOAT32 + a fused TANH; FLOAT32 by GGML_Q4_1; FLOAT32 by blockwise INT2; FLOAT32 by
+    blockwise INT4; FLOAT32 by per-channel INT2; FLOAT32 by per-channel INT4; FLOAT32 by scaled INT4; FLOAT32 by scaled
+    offset UINT4; bias of rank 2; no operand for a bias; of rank 1; scaled INT16 by per-channel INT16; scaled INT16 by
+    per-channel INT8; scaled INT16 by scaled INT16; scaled INT16 by scaled INT8; scaled INT8 by per-channel INT4; scaled
+    INT8 by per-channel INT8; scaled INT8 by per-channel offset INT8; scaled INT8 by scaled INT4; scaled INT8 by scaled
+    INT8; scaled INT8 by scaled offset INT8; sparse data
+  crashes on: FLOAT32 by scaled INT8 + a fused RELU_N1_TO_1; FLOAT32 by scaled INT8 + an unknown dimension; FLOAT32 by
+    scaled UINT8 + a fused RELU_N1_TO_1; FLOAT32 by scaled offset UINT8 + a fused RELU_N1_TO_1; FLOAT32 by scaled offset
+    UINT8 + an unknown dimension; an unknown dimension + asymmetric_quantize_inputs + no bias; no options
+  miscomputes: FLOAT32 by FLOAT16; FLOAT32 by GGML_Q4_0; FLOAT32 by GGML_Q8_0; FLOAT32 by per-channel INT16; FLOAT32 by
+    per-channel INT8; FLOAT32 by per-channel offset INT8; FLOAT32 by per-channel offset UINT8; FLOAT32 by scaled INT16;
+    FLOAT32 by scaled offset INT8; scaled UINT8 by per-channel offset UINT8
 
 GATHER
   computes: BOOL; FLOAT32; GGML_Q4_0 to FLOAT32; INT32; UINT8; scaled UINT8
   also with: INT64 indices; a result of rank 5 or more; a result of rank 6 or more; a result of rank 7 or more; a result
-    of rank 8 or more; a result of rank 9 or more; a scalar result; a shape that is computed in the run; a table that is
-    no matrix; a wrong stored shape; an empty operand; an empty result; an unknown dimension; axis; computed indices;
+    of rank 8 or more; a result of rank 9 or more; a scalar result; a size that is known only in the run; a table that
+    is no matrix; a wrong stored shape; an empty operand; an empty result; an unknown dimension; axis; computed indices;
     constant x; empty indices; indices of rank 0; indices of rank 2; indices of rank 3; indices of rank 4; negative
     axis; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants; rescaling;
     several rows of indices
@@ -291,25 +297,15 @@ GATHER
 
 GELU
   computes: FLOAT32
-  also with: a shape that is computed in the run; a wrong stored shape; an empty operand; an empty result; an unknown
+  also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
     dimension; approximate; constant x; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of
     rank 6 or more; only constants
   refuses: FLOAT16; scaled INT16; scaled INT8; scaled UINT8
   crashes on: no options
 
-GREATER GREATER_EQUAL
-  computes: BOOL; FLOAT32 to BOOL; INT32 to BOOL; INT64 to BOOL; scaled UINT8 to BOOL
-  also with: a first operand that is widened; a shape that is computed in the run; a wrong stored shape; an unknown
-    dimension; broadcasting; constant x; constant y; inputs of different scales; of rank 0; of rank 1; of rank 2; of
-    rank 3; of rank 4; only constants
-  refuses: FLOAT16 to BOOL; FLOAT64 to BOOL; INT8 to BOOL; STRING to BOOL; UINT32 to BOOL; scaled INT16 to BOOL; scaled
-    INT8 to BOOL
-  crashes on: INT16 to BOOL
-  miscomputes: UINT8 to BOOL; an empty operand; of rank 5 or more
-
 IF
   computes: any type
-  also with: a scalar result; a shape that is computed in the run; a value of BOOL; a value of FLOAT32; a value of
+  also with: a scalar result; a size that is known only in the run; a value of BOOL; a value of FLOAT32; a value of
     INT32; a value of INT64; a value of scaled INT16; a value of scaled INT8; a value of scaled UINT8; an empty operand;
     an empty result; constant condition; constant operand; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of
     rank 5 or more; only constants
@@ -318,63 +314,43 @@ IF
 
 L2_NORMALIZATION
   computes: FLOAT32; scaled UINT8
-  also with: a fused RELU_N1_TO_1; a shape that is computed in the run; a wrong stored shape; an empty operand; an empty
-    result; an unknown dimension; constant x; no options; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more;
-    of rank 6 or more; only constants
+  also with: a fused RELU_N1_TO_1; a size that is known only in the run; a wrong stored shape; an empty operand; an
+    empty result; an unknown dimension; constant x; no options; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or
+    more; of rank 6 or more; only constants
   refuses: FLOAT16; scaled INT16; scaled INT8
   miscomputes: a fused RELU; a fused RELU6; a fused TANH; an unusual scale for its result
 
 LEAKY_RELU
   computes: FLOAT32
-  also with: a shape that is computed in the run; a wrong stored shape; alpha; an alpha above 1; an empty operand; an
+  also with: a size that is known only in the run; a wrong stored shape; alpha; an alpha above 1; an empty operand; an
     empty result; an unknown dimension; constant x; negative alpha; of rank 0; of rank 1; of rank 2; of rank 3; of rank
     4; of rank 5 or more; of rank 6 or more; only constants
   refuses: FLOAT16; scaled INT16; scaled INT8; scaled UINT8
   crashes on: no options
 
-LESS
-  computes: BOOL; FLOAT32 to BOOL; INT32 to BOOL; INT64 to BOOL; scaled UINT8 to BOOL
-  also with: a first operand that is widened; a shape that is computed in the run; a wrong stored shape; an empty
-    operand; an empty result; an unknown dimension; broadcasting; constant x; constant y; inputs of different scales; of
-    rank 0; of rank 1; of rank 2; of rank 3; of rank 4; only constants
-  refuses: FLOAT16 to BOOL; FLOAT64 to BOOL; INT8 to BOOL; STRING to BOOL; UINT32 to BOOL; scaled INT16 to BOOL; scaled
-    INT8 to BOOL
-  crashes on: INT16 to BOOL
-  miscomputes: UINT8 to BOOL; an empty operand + scaled UINT8 to BOOL; of rank 5 or more
-
-LESS_EQUAL
-  computes: BOOL; FLOAT32 to BOOL; INT32 to BOOL; INT64 to BOOL; scaled UINT8 to BOOL
-  also with: a first operand that is widened; a shape that is computed in the run; a wrong stored shape; an empty
-    operand; an empty result; an unknown dimension; broadcasting; constant x; constant y; inputs of different scales; of
-    rank 0; of rank 1; of rank 2; of rank 3; of rank 4; only constants
-  refuses: FLOAT16 to BOOL; FLOAT64 to BOOL; INT8 to BOOL; STRING to BOOL; UINT32 to BOOL; scaled INT16 to BOOL; scaled
-    INT8 to BOOL
-  crashes on: INT16 to BOOL
-  miscomputes: UINT8 to BOOL; a first operand that is widened + an empty operand; of rank 5 or more
-
 LOGICAL_AND
   computes: BOOL
-  also with: a first operand that is widened; a shape that is computed in the run; a wrong stored shape; an unknown
+  also with: a first operand that is widened; a size that is known only in the run; a wrong stored shape; an unknown
     dimension; broadcasting; constant x; constant y; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or
     more; of rank 6 or more; only constants
   miscomputes: an empty operand; broadcasting above rank 4
 
 LOGICAL_NOT
   computes: BOOL
-  also with: a shape that is computed in the run; a wrong stored shape; an empty operand; an empty result; an unknown
+  also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
     dimension; constant x; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more;
     only constants
 
 LOGICAL_OR
   computes: BOOL
-  also with: a first operand that is widened; a shape that is computed in the run; a wrong stored shape; an empty
+  also with: a first operand that is widened; a size that is known only in the run; a wrong stored shape; an empty
     operand; an empty result; an unknown dimension; broadcasting; constant x; constant y; of rank 0; of rank 1; of rank
     2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants
   miscomputes: broadcasting above rank 4
 
-LOGISTIC
+LOGISTIC TANH
   computes: FLOAT32; scaled UINT8
-  also with: a shape that is computed in the run; a wrong stored shape; an empty operand; an empty result; an unknown
+  also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
     dimension; an unusual scale for its result; constant x; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of
     rank 5 or more; of rank 6 or more; only constants
   refuses: FLOAT16; scaled INT16; scaled INT8
@@ -383,31 +359,31 @@ LOG_SOFTMAX
   computes: FLOAT32; scaled UINT8
   also with: an empty operand; an empty result; an unusual scale for its result; constant x; of rank 1; of rank 2; of
     rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants
-  refuses: FLOAT16; an unknown dimension; scaled INT16; scaled INT8
-  crashes on: a shape that is computed in the run
+  refuses: FLOAT16; scaled INT16; scaled INT8
+  crashes on: a size that is known only in the run
   miscomputes: a wrong stored shape
 
 MAXIMUM
   computes: FLOAT32; UINT8; scaled UINT8
-  also with: a first operand that is widened; a shape that is computed in the run; a wrong stored shape; an empty
-    operand; an empty result; an unknown dimension; broadcasting; constant x; constant y; of rank 0; of rank 1; of rank
-    2; of rank 3; of rank 4; only constants
+  also with: a first operand that is widened; a size that is known only in the run; a wrong stored shape; an unknown
+    dimension; broadcasting; constant x; constant y; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; only
+    constants
   refuses: FLOAT16; INT32; INT64; INT8; inputs of different scales; scaled INT16; scaled INT8
   crashes on: INT16
-  miscomputes: an empty operand + broadcasting; of rank 5 or more
+  miscomputes: an empty operand; of rank 5 or more
 
 MAX_POOL_2D
   computes: FLOAT32; scaled UINT8
-  also with: a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a shape that is computed in the run; a wrong stored
+  also with: a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a size that is known only in the run; a wrong stored
     shape; an unknown dimension; constant x; of rank 4; only constants; padding VALID; stride; unequal strides
   refuses: FLOAT16; a fused TANH; scaled INT16; scaled INT8
   miscomputes: rescaling
 
 MEAN
   computes: FLOAT32; scaled UINT8
-  also with: INT64 axes; a repeated axis; a scalar result; a shape that is computed in the run; a wrong stored shape; an
-    unknown dimension; axes of rank 0; computed axes; constant x; dropped axes; empty axes; kept axes; negative axes; of
-    rank 0; of rank 1; of rank 2; of rank 3; of rank 4; only constants; rescaling
+  also with: INT64 axes; a repeated axis; a scalar result; a size that is known only in the run; a wrong stored shape;
+    an unknown dimension; axes of rank 0; computed axes; constant x; dropped axes; empty axes; kept axes; negative axes;
+    of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; only constants; rescaling
   refuses: FLOAT16; INT32; INT64; INT8; an unusual choice of four axes to drop from; of rank 5 or more; scaled INT16;
     scaled INT8
   crashes on: FLOAT32 + computed axes; INT16; an empty operand; no options
@@ -415,75 +391,319 @@ MEAN
 
 MINIMUM
   computes: FLOAT32; INT32; UINT8; scaled UINT8
-  also with: a first operand that is widened; a shape that is computed in the run; a wrong stored shape; an empty
-    operand; an empty result; an unknown dimension; broadcasting; constant x; constant y; of rank 0; of rank 1; of rank
-    2; of rank 3; of rank 4; of rank 5 or more; only constants
+  also with: a first operand that is widened; a size that is known only in the run; a wrong stored shape; an unknown
+    dimension; broadcasting; constant x; constant y; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or
+    more; only constants
   refuses: FLOAT16; INT64; INT8; inputs of different scales; scaled INT16; scaled INT8
   crashes on: INT16
-  miscomputes: an empty operand + of rank 4; broadcasting above rank 4; of rank 6 or more
-
-MUL
-  computes: FLOAT32; INT32; INT64; scaled INT8; scaled UINT8
-  also with: a first operand that is widened; a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a shape that is
-    computed in the run; a wrong stored shape; an empty operand; an empty result; an unknown dimension; broadcasting;
-    broadcasting above rank 4; constant x; constant y; inputs of different scales; of rank 0; of rank 1; of rank 2; of
-    rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants; rescaling
-  refuses: FLOAT16; a fused TANH; scaled INT16
-  crashes on: INT16; no options
-  miscomputes: FLOAT32 + a first operand that is widened + an empty operand; INT8; UINT8
+  miscomputes: an empty operand; broadcasting above rank 4; of rank 6 or more
 
 NEG
   computes: FLOAT32; INT32; INT64
-  also with: a shape that is computed in the run; a wrong stored shape; an empty operand; an empty result; an unknown
+  also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
     dimension; constant x; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more;
     only constants
   refuses: FLOAT16; INT8; UINT8; scaled INT16; scaled INT8; scaled UINT8
   crashes on: INT16
 
-NOT_EQUAL
-  computes: BOOL; FLOAT32 to BOOL; INT32 to BOOL; INT64 to BOOL; scaled UINT8 to BOOL
-  also with: a first operand that is widened; a shape that is computed in the run; a wrong stored shape; an empty
-    operand; an empty result; an unknown dimension; broadcasting; constant x; constant y; inputs of different scales; of
-    rank 0; of rank 1; of rank 2; of rank 3; of rank 4; only constants
-  refuses: FLOAT16 to BOOL; FLOAT64 to BOOL; INT8 to BOOL; STRING to BOOL; UINT32 to BOOL; scaled INT16 to BOOL; scaled
-    INT8 to BOOL
-  crashes on: INT16 to BOOL
-  miscomputes: UINT8 to BOOL; an empty operand + of rank 1; broadcasting above rank 4; of rank 5 or more
-
 ONE_HOT
   computes: FLOAT32
-  also with: INT64 depth; a result of rank 5 or more; a result of rank 6 or more; a wrong stored shape; an unknown
-    dimension; axis; computed indices; constant off; constant on; depth of rank 1; negative axis; of rank 0; only
-    constants
+  also with: INT64 depth; a result of rank 5 or more; a result of rank 6 or more; a size that is known only in the run;
+    a wrong stored shape; an unknown dimension; axis; computed indices; constant off; constant on; depth of rank 1;
+    negative axis; of rank 0; only constants
   refuses: BOOL; INT32; INT64; INT8; UINT8
   crashes on: an empty result; computed depth; no options
   miscomputes: INT64 indices
 
 PACK
   computes: FLOAT32; INT32
-  also with: a result of rank 5 or more; a result of rank 6 or more; a shape that is computed in the run; a wrong stored
-    shape; an empty operand; an empty result; an unknown dimension; axis; constant operand; negative axis; of rank 0; of
-    rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; one operand; only constants
+  also with: a result of rank 5 or more; a result of rank 6 or more; a size that is known only in the run; a wrong
+    stored shape; an empty operand; an empty result; an unknown dimension; axis; constant operand; negative axis; of
+    rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; one operand; only constants
   refuses: BOOL; FLOAT16; FLOAT64; INT64; INT8; STRING; UINT32; UINT8; scaled INT16; scaled INT8; scaled UINT8
   crashes on: INT16
 
+PAD
+  computes: FLOAT32; INT8; UINT8; scaled INT8; scaled UINT8
+  also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
+    dimension; computed paddings; constant fill; constant x; fill of rank 1; of rank 1; of rank 2; of rank 3; of rank 4;
+    only constants; the operands of the other PAD
+  refuses: BOOL; FLOAT16; FLOAT64; INT32; INT64; INT64 paddings; STRING; UINT32; of rank 5 or more; rescaling; scaled
+    INT16
+  crashes on: INT16
+
+PADV2
+  computes: FLOAT32; INT8; UINT8
+  also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
+    dimension; computed paddings; constant fill; constant x; fill of rank 1; of rank 1; of rank 2; of rank 3; of rank 4;
+    only constants; the operands of the other PAD
+  refuses: BOOL; FLOAT16; FLOAT64; INT32; INT64; INT64 paddings; STRING; UINT32; of rank 5 or more; scaled INT16; scaled
+    INT8; scaled UINT8
+  crashes on: INT16
+
+POW
+  computes: FLOAT32
+  also with: a first operand that is widened; a size that is known only in the run; a wrong stored shape; an unknown
+    dimension; broadcasting; broadcasting above rank 4; constant x; constant y; of rank 0; of rank 1; of rank 2; of rank
+    3; of rank 4; of rank 5 or more; of rank 6 or more; only constants
+  refuses: FLOAT16; INT32; INT64; INT8; UINT8; scaled INT16; scaled INT8; scaled UINT8
+  crashes on: INT16
+  miscomputes: an empty operand
+
+QUANTIZE
+  computes: FLOAT32 to scaled INT16; FLOAT32 to scaled UINT8; scaled INT8 to scaled UINT8; scaled UINT8 to scaled INT8
+  also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
+    dimension; constant x; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more;
+    only constants; rescaling
+  refuses: FLOAT32 to scaled INT8; scaled INT16; scaled INT16 to scaled INT8; scaled INT16 to scaled UINT8; scaled INT8;
+    scaled INT8 to scaled INT16; scaled UINT8; scaled UINT8 to scaled INT16
+
+RANGE
+  computes: FLOAT32; INT32
+  also with: a start that is no scalar; a wrong stored shape; constant limit; constant start; constant step; limit of
+    rank 1; of rank 0; of rank 1; only constants; step of rank 1
+  refuses: INT64; a start that is no scalar + only constants
+  miscomputes: a wrong stored shape + constant start
+
+RANK
+  computes: BOOL to INT32; FLOAT16 to INT32; FLOAT32 to INT32; INT32; INT64 to INT32; INT8 to INT32; UINT32 to INT32;
+    UINT8 to INT32; scaled INT16 to INT32; scaled INT8 to INT32; scaled UINT8 to INT32
+  also with: a scalar result; a size that is known only in the run; an empty operand; an unknown dimension; constant x;
+    of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants
+  refuses: FLOAT64 to INT32; STRING to INT32
+  crashes on: FLOAT32 to INT32 + a size that is known only in the run; INT16 to INT32; UINT8 to INT32 + a size that is
+    known only in the run; a size that is known only in the run + of rank 1; a size that is known only in the run + of
+    rank 2; a size that is known only in the run + scaled UINT8 to INT32
+
+REDUCE_ALL
+  computes: BOOL
+  also with: INT64 axes; a repeated axis; a scalar result; a size that is known only in the run; a wrong stored shape;
+    an unknown dimension; axes of rank 0; computed axes; constant x; dropped axes; empty axes; kept axes; negative axes;
+    of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; only constants
+  refuses: an unusual choice of four axes to drop from
+  crashes on: an empty operand; computed axes + kept axes; no options; of rank 5 or more
+
+REDUCE_ANY
+  computes: BOOL
+  also with: INT64 axes; a repeated axis; a scalar result; a size that is known only in the run; a wrong stored shape;
+    an unknown dimension; axes of rank 0; constant x; dropped axes; empty axes; kept axes; negative axes; of rank 0; of
+    rank 1; of rank 2; of rank 3; of rank 4; only constants
+  refuses: an unusual choice of four axes to drop from; of rank 5 or more
+  crashes on: an empty operand; computed axes; no options
+
+REDUCE_MAX REDUCE_PROD
+  computes: FLOAT32; INT32
+  also with: INT64 axes; a repeated axis; a scalar result; a size that is known only in the run; a wrong stored shape;
+    an unknown dimension; axes of rank 0; constant x; dropped axes; empty axes; kept axes; negative axes; of rank 0; of
+    rank 1; of rank 2; of rank 3; of rank 4; only constants
+  refuses: FLOAT16; INT64; INT8; UINT8; an unusual choice of four axes to drop from; of rank 5 or more; scaled INT16;
+    scaled INT8; scaled UINT8
+  crashes on: INT16; an empty operand; computed axes; no options
+
 RESHAPE
   computes: BOOL; FLOAT32; INT32; INT64; INT8; UINT8; scaled INT16; scaled INT8; scaled UINT8
-  also with: a result of rank 5 or more; a result of rank 6 or more; a result of rank 7 or more; a result of rank 8 or
-    more; a scalar result; a shape that is computed in the run; a wrong stored shape; an empty operand; an empty result;
-    an unknown dimension; computed shape; constant x; empty shape; negative shape; no options; of rank 0; of rank 1; of
-    rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; of rank 7 or more; only constants; rescaling;
-    shape of rank 2
-  refuses: FLOAT16; FLOAT64; STRING; UINT32; a 0 that copies a dimension; a result of rank 7 or more + scaled INT16; an
-    unknown dimension + of rank 7 or more; no shape at all; no shape operand
+  also with: a result of rank 5 or more; a result of rank 6 or more; a result of rank 7 or more; a scalar result; a size
+    that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown dimension;
+    computed shape; constant x; empty shape; negative shape; no options; of rank 0; of rank 1; of rank 2; of rank 3; of
+    rank 4; of rank 5 or more; of rank 6 or more; only constants; rescaling; shape of rank 2
+  refuses: FLOAT16; FLOAT64; STRING; UINT32; a 0 that copies a dimension; no shape at all; no shape operand
   crashes on: INT16
   miscomputes: INT64 shape
+
+RESIZE_BILINEAR
+  computes: FLOAT32; scaled INT8; scaled UINT8
+  also with: a result of twice the size; a size that is known only in the run; a wrong stored shape; align_corners; an
+    empty operand; an empty result; an unknown dimension; computed size; constant x; half_pixel_centers; of rank 4; only
+    constants
+  refuses: FLOAT16
+  crashes on: no options
+  miscomputes: INT64 size; half_pixel_centers + scaled INT8; rescaling; scaled INT16
+
+REVERSE_V2
+  computes: FLOAT32
+  also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
+    dimension; computed axes; constant x; negative axes; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more;
+    of rank 6 or more; only constants
+  refuses: BOOL; FLOAT16; FLOAT64; INT32; INT64; INT64 axes; INT8; STRING; UINT32; UINT8; scaled INT16; scaled INT8;
+    scaled UINT8; several axes
+  crashes on: INT16
+
+RMS_NORM
+  computes: FLOAT32
+  also with: an empty operand; an empty result; computed gamma; constant x; of rank 3; of rank 4; one gamma for all;
+    only constants
+  refuses: FLOAT16 by FLOAT16; a wrong stored shape; an x that is not of rank 3 or 4; gamma of rank 2; scaled INT16 by
+    scaled INT16; scaled INT8 by scaled INT8; scaled UINT8 by scaled UINT8
+  crashes on: a size that is known only in the run
+  miscomputes: an epsilon of 0
 
 ROPE
   computes: FLOAT32
   also with: an empty operand; an empty result; constant cos; constant sin; constant x; of rank 4
-  refuses: FLOAT16; a wrong stored shape; an input that is not of rank 4; an unknown dimension; in GPT_J mode; scaled
-    INT16; scaled INT8; scaled UINT8; several table rows; tables that are narrower than x
-  crashes on: a shape that is computed in the run; no options
+  refuses: FLOAT16; a wrong stored shape; an input that is not of rank 4; in GPT_J mode; scaled INT16; scaled INT8;
+    scaled UINT8; several table rows; tables that are narrower than x
+  crashes on: a size that is known only in the run; no options
   miscomputes: several table rows and only inputs of rank 4
+
+SELECT
+  computes: FLOAT32
+  also with: a scalar condition; a size that is known only in the run; a wrong stored shape; an empty operand; an empty
+    result; an unknown dimension; constant condition; constant x; constant y; of rank 0; of rank 1; of rank 2; of rank
+    3; of rank 4; of rank 5 or more; of rank 6 or more; only constants
+  refuses: BOOL; FLOAT16; FLOAT64; INT32; INT64; INT8; STRING; UINT32; UINT8; scaled INT16; scaled INT8; scaled UINT8
+  crashes on: INT16
+  miscomputes: a condition for each row; a scalar condition + of rank 5 or more
+
+SELECT_V2
+  computes: FLOAT32
+  also with: a first operand that is widened; a size that is known only in the run; a wrong stored shape; an unknown
+    dimension; broadcasting; constant condition; constant x; constant y; of rank 0; of rank 1; of rank 2; of rank 3; of
+    rank 4; of rank 5 or more; of rank 6 or more; only constants
+  refuses: BOOL; FLOAT16; FLOAT64; INT32; INT64; INT8; STRING; UINT32; UINT8; an empty operand; scaled INT16; scaled
+    INT8; scaled UINT8
+  crashes on: INT16
+  miscomputes: broadcasting above rank 4
+
+SHAPE
+  computes: BOOL to INT32; BOOL to INT64; FLOAT16 to INT32; FLOAT16 to INT64; FLOAT32 to INT32; FLOAT32 to INT64; INT32;
+    INT32 to INT64; INT64; INT64 to INT32; INT8 to INT32; INT8 to INT64; UINT32 to INT32; UINT32 to INT64; UINT8 to
+    INT32; UINT8 to INT64; scaled INT16 to INT32; scaled INT16 to INT64; scaled INT8 to INT32; scaled INT8 to INT64;
+    scaled UINT8 to INT32; scaled UINT8 to INT64
+  also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
+    dimension; constant x; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more;
+    only constants
+  refuses: FLOAT64 to INT32; FLOAT64 to INT64; STRING to INT32; STRING to INT64
+  crashes on: INT16 to INT32; INT16 to INT64
+
+SLICE
+  computes: FLOAT32; UINT8; scaled UINT8
+  also with: INT64 begin; INT64 size; a size that is known only in the run; a wrong stored shape; an empty operand; an
+    empty result; an unknown dimension; computed begin; computed size; constant x; negative size; of rank 1; of rank 2;
+    of rank 3; of rank 4; only constants; rescaling
+  refuses: BOOL; FLOAT16; FLOAT64; INT32; INT64; INT8; STRING; UINT32; scaled INT16; scaled INT8
+  crashes on: INT16
+  miscomputes: INT64 begin + a size that is known only in the run; INT64 begin + computed begin; INT64 begin + computed
+    size + of rank 4; of rank 5 or more
+
+SOFTMAX
+  computes: FLOAT32; scaled INT8; scaled UINT8
+  also with: a beta other than 1; a size that is known only in the run; a wrong stored shape; an empty operand; an empty
+    result; an unknown dimension; constant x; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6
+    or more; only constants
+  refuses: FLOAT16; scaled INT16
+  miscomputes: an unusual scale for its result
+
+SPACE_TO_BATCH_ND
+  computes: FLOAT32; UINT8; scaled UINT8
+  also with: INT64 paddings; a size that is known only in the run; a wrong stored shape; an empty operand; an empty
+    result; an unknown dimension; constant x; margins; of rank 4; only constants
+  refuses: FLOAT16; INT32; INT64; INT8; computed block; computed paddings; of rank 3; scaled INT16; scaled INT8
+  crashes on: INT16; INT64 block
+  miscomputes: INT64 paddings + margins; rescaling
+
+SPACE_TO_DEPTH
+  computes: FLOAT32; UINT8; scaled UINT8
+  also with: an empty operand; an empty result; constant x; of rank 4; only constants; rescaling
+  refuses: FLOAT16; INT32; INT64; INT8; a wrong stored shape; scaled INT16; scaled INT8
+  crashes on: INT16; a size that is known only in the run
+
+SPLIT
+  computes: FLOAT32; INT32; INT64; UINT8; scaled UINT8
+  also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
+    dimension; axis of rank 1; computed axis; constant x; negative axis; of rank 1; of rank 2; of rank 3; of rank 4; of
+    rank 5 or more; of rank 6 or more; only constants; rescaling
+  refuses: BOOL; FLOAT16; FLOAT64; INT64 axis; INT8; STRING; UINT32; scaled INT16; scaled INT8
+  crashes on: INT16
+
+SPLIT_V
+  miscomputes: every form
+
+SQUARED_DIFFERENCE
+  computes: FLOAT32
+  also with: a first operand that is widened; a size that is known only in the run; a wrong stored shape; an unknown
+    dimension; broadcasting; constant x; constant y; of rank 1; of rank 2; of rank 3; of rank 4; only constants
+  refuses: FLOAT16; INT32; INT64; INT8; UINT8; of rank 0; of rank 5 or more; scaled INT16; scaled INT8; scaled UINT8
+  crashes on: INT16; an empty operand
+
+SQUEEZE
+  computes: BOOL; FLOAT32; INT32; INT64; INT8; UINT8; scaled INT16; scaled INT8; scaled UINT8
+  also with: a scalar result; a size that is known only in the run; a wrong stored shape; an empty operand; an empty
+    result; an unknown dimension; constant x; negative squeeze_dims; of rank 1; of rank 2; of rank 3; of rank 4; of rank
+    5 or more; of rank 6 or more; only constants; rescaling; squeeze_dims
+  refuses: FLOAT16; FLOAT64; STRING; UINT32
+  crashes on: INT16
+
+STRIDED_SLICE
+  computes: FLOAT32; INT32; INT64; scaled INT16
+  also with: a begin outside the tensor; a mask or a negative stride on a shrunk axis; a scalar result; a size that is
+    known only in the run; a wrong stored shape; an unknown dimension; begin_mask; constant x; end_mask; negative begin;
+    negative end; negative strides; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; offset; only
+    constants; shrink_axis_mask; strides above 1
+  refuses: BOOL; FLOAT16; FLOAT64; INT8; STRING; UINT32; UINT8; rescaling; scaled INT8; scaled UINT8
+  crashes on: INT16; no options; of rank 6 or more
+  miscomputes: INT64 begin; a mask or a negative stride on a shrunk axis + negative end; a mask or a negative stride on
+    a shrunk axis + of rank 5 or more; an empty result; bounds that are not one for each axis; computed begin; computed
+    end; computed strides; ellipsis_mask; new_axis_mask
+
+SUM
+  computes: FLOAT32; INT32; scaled UINT8
+  also with: INT64 axes; a repeated axis; a scalar result; a size that is known only in the run; a wrong stored shape;
+    an unknown dimension; axes of rank 0; constant x; dropped axes; empty axes; kept axes; negative axes; of rank 0; of
+    rank 1; of rank 2; of rank 3; of rank 4; only constants; rescaling
+  refuses: FLOAT16; INT64; INT8; UINT8; an unusual choice of four axes to drop from; of rank 2 + scaled UINT8; of rank 5
+    or more; scaled INT16; scaled INT8
+  crashes on: INT16; an empty operand; computed axes; no options
+
+TILE
+  computes: FLOAT32
+  also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
+    dimension; computed multiples; constant x; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6
+    or more; only constants
+  refuses: BOOL; FLOAT16; FLOAT64; INT32; INT64; INT8; STRING; UINT32; UINT8; scaled INT16; scaled INT8; scaled UINT8
+  crashes on: INT16
+  miscomputes: INT64 multiples; empty multiples
+
+TOPK_V2
+  computes: FLOAT32 to INT32; INT32; UINT8 to INT32; scaled UINT8 to INT32
+  also with: INT64 k; an empty operand; an empty result; constant x; k of rank 1; of rank 1; of rank 2; of rank 3; of
+    rank 4; of rank 5 or more; of rank 6 or more; only constants
+  refuses: FLOAT16 to INT32; INT64 to INT32; INT8 to INT32; computed k; scaled INT16 to INT32; scaled INT8 to INT32
+  crashes on: INT16 to INT32; a size that is known only in the run
+  miscomputes: a wrong stored shape
+
+TRANSPOSE
+  computes: FLOAT32; INT32; UINT8; scaled UINT8
+  also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
+    dimension; computed permutation; constant x; empty permutation; of rank 0; of rank 1; of rank 2; of rank 3; of rank
+    4; of rank 5 or more; of rank 6 or more; only constants
+  refuses: BOOL; FLOAT16; FLOAT64; INT64; INT64 permutation; INT8; STRING; UINT32; negative permutation; rescaling;
+    scaled INT16; scaled INT8
+  crashes on: INT16
+
+UNPACK
+  computes: FLOAT32; INT32
+  also with: a scalar result; a size that is known only in the run; a wrong stored shape; an empty operand; an empty
+    result; an unknown dimension; axis; constant x; negative axis; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5
+    or more; of rank 6 or more; only constants
+  refuses: BOOL; FLOAT16; FLOAT64; INT64; INT8; STRING; UINT32; UINT8; scaled INT16; scaled INT8; scaled UINT8
+  crashes on: INT16
+
+WHILE
+  computes: any type
+  also with: a result whose size varies; a scalar result; a size that is known only in the run; a value of FLOAT32; a
+    value of INT32; a value of INT64; a value of scaled INT16; a value of scaled UINT8; an empty operand; an empty
+    result; an unknown dimension; constant operand; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; only
+    constants
+  refuses: a result whose size varies + a value of scaled INT16 + of rank 3; a scalar result + of rank 2; a value of
+    BOOL; a value of FLOAT32 + constant operand + of rank 4; a value of INT64 + an unknown dimension; a value of INT64 +
+    of rank 5 or more; a value of scaled INT8; a value of scaled UINT8 + an unknown dimension; a value of scaled UINT8 +
+    of rank 1; a wrong stored shape; of rank 0
+
+ZEROS_LIKE
+  computes: FLOAT32; INT32
+  also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
+    dimension; constant x; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more;
+    only constants
+  refuses: FLOAT16; INT64; INT8; UINT8; scaled INT16; scaled INT8; scaled UINT8
+  crashes on: INT16
 """

@@ -1,18 +1,33 @@
 """onert, ONE's runtime: all that the toolchain knows of it."""
 
 from circle.ir.opcodes import Opcode
+from circle.rewrite.rules import Pass
 from circle.schema import RoPEMode
-from circle.targets.onert.limits import judge
+from circle.targets.inlining import INLINE_COMPOSITES
+from circle.targets.onert import loading
+from circle.targets.onert.judging import judge
 from circle.targets.onert.precautions import Precautions
 from circle.targets.onert.rope import REPAIR_ROPE, safe_spelling
+from circle.targets.repairs.search import repairing_rule
 from circle.targets.target import Target
+
+_REPAIRS = [repairing_rule(judge, mends_untested=True)]
 
 ONERT = Target(
     "onert",
     judge,
     reads_external_buffers=False,
-    passes=[REPAIR_ROPE],
+    passes=[
+        INLINE_COMPOSITES,
+        loading.UNUSED,
+        REPAIR_ROPE,
+        Pass("repair", "repaired {} operator(s) for onert", "", _REPAIRS),
+        loading.OUTPUT_SIZES,
+        loading.WEIGHTS_INSIDE,
+    ],
     spellings={Opcode.ROPE: safe_spelling},
     rope_mode=RoPEMode.GPT_NEOX,
+    model_faults=loading.model_faults,
+    repairs=_REPAIRS,
 )
 PRECAUTIONS = Precautions()

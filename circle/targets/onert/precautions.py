@@ -10,9 +10,12 @@ from circle.analysis.shapes import ModelShapes
 from circle.ir import Model
 from circle.ir.opcodes import Opcode
 from circle.rewrite.rules import Edit, Policy
-from circle.targets.onert.limits import judge
+from circle.targets.onert.judging import judge
 from circle.targets.onert.rope import GUARD_ROPE, safe_spelling
-from circle.targets.target import Verdict, new_verdicts
+from circle.targets.target import new_verdicts
+
+_MOST_NAMED = 4
+_ADVICE = "--target onert makes only what it computes rightly, and repairs what it can"
 
 
 class Precautions(Policy):
@@ -22,28 +25,31 @@ class Precautions(Policy):
 
     def objection(self, facts: Facts, edit: Edit) -> str | None:
         """Only silence is ruled out: a refusal is something that users see."""
-        verdicts = new_verdicts(judge, facts, edit)
-        is_silent = verdicts and all(verdict.is_wrong for verdict in verdicts)
-        return verdicts[-1].reason if is_silent else None
+        verdicts = [verdict for verdict in new_verdicts(judge, facts, edit) if not verdict.is_untested]
+        if not verdicts or not all(verdict.is_wrong for verdict in verdicts):
+            return None
+        # What was wrong before is no worse now, and a custom operator is replaced only on request. Both get a warning.
+        before = judge(edit.replaced, facts.shapes)
+        is_excused = (before and before.is_wrong) or edit.replaced.opcode is Opcode.CUSTOM
+        return None if is_excused else verdicts[-1].reason
 
     def warnings(self, facts: Facts, changes: Mapping[str, int]) -> Iterator[str]:
-        ropes = _verdicts(facts, Opcode.ROPE)
-        wrong = [verdict for verdict in ropes if verdict and verdict.is_wrong]
-        refused = [verdict for verdict in ropes if verdict and not verdict.is_wrong]
-        if wrong:
-            yield f"{len(wrong)} ROPE could not be made safe: {wrong[0].reason}"
+        verdicts = {op: judge(op, facts.shapes) for op in facts.model.all_operators()}
+        faults = {op: verdict for op, verdict in verdicts.items() if verdict and not verdict.is_untested}
+        for reason, count in Counter(verdict.reason for verdict in faults.values() if verdict.is_wrong).items():
+            yield f"{reason}; the model has {count}. {_ADVICE}"
+        refused = {op: verdict.reason for op, verdict in faults.items() if not verdict.is_wrong}
         if refused:
-            yield (
-                f"onert will refuse {len(refused)} of the {len(ropes)} ROPE: it runs only one position of "
-                "float32 GPT_NEOX. Use --target onert to fuse just those"
-            )
-        if "fuse-rmsnorm" in changes:
-            for verdict, count in Counter(filter(None, _verdicts(facts, Opcode.RMS_NORM))).items():
-                yield f"{verdict.reason}; the model has {count}. --target onert leaves those unfused"
+            totals = Counter(op.kind for op in verdicts)
+            counts = Counter(op.kind for op in refused)
+            shares = [f"{count} of the {totals[kind]} {kind}" for kind, count in counts.items()]
+            reasons = list(dict.fromkeys(refused.values()))
+            yield f"onert will refuse {_some(shares, ', ')}: {_some(reasons, '; ')}. {_ADVICE}"
 
 
-def _verdicts(facts: Facts, opcode: Opcode) -> list[Verdict | None]:
-    return [judge(op, facts.shapes) for op in facts.model.all_operators() if op.opcode is opcode]
+def _some(items: list[str], separator: str) -> str:
+    more = ["and more"] if len(items) > _MOST_NAMED else []
+    return separator.join(items[:_MOST_NAMED] + more)
 
 
 def silent_rope_faults(model: Model) -> Iterator[str]:

@@ -12,7 +12,8 @@ from circle.rewrite.build import Build
 from circle.rewrite.rules import Pass, on
 from circle.schema import RoPEMode, TensorType
 from circle.targets.decompositions import rope_in_pieces
-from circle.targets.onert.limits import has_one_row, judge
+from circle.targets.forms.special import has_one_row
+from circle.targets.onert.judging import judge
 
 _ACCEPTED_RANK = 4
 

@@ -1,0 +1,95 @@
+"""What keeps onert from running a model whose operators it all computes, and the repairs for that."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from circle.analysis.facts import Facts
+from circle.analysis.shapes import ModelShapes
+from circle.ir import Graph, Model, Tensor
+from circle.ir.opcodes import Opcode
+from circle.rewrite.dead_code import remove_unused
+from circle.rewrite.rules import Pass
+from circle.schema import TensorType
+from circle.targets.forms.sizing import has_computed_size
+from circle.targets.onert.judging import judge
+
+# A flatbuffer holds 2 GiB, of which this much is left for all but the weights.
+_MOST_WEIGHT_BYTES = (1 << 31) - (1 << 24)
+_TYPE_NAMES = "FLOAT32 FLOAT16 INT32 INT64 UINT32 UINT8 INT8 BOOL GGML_Q4_0 GGML_Q8_0"
+_LOADED_TYPES = frozenset(TensorType.__members__[name] for name in _TYPE_NAMES.split())
+_RESIZING = (Opcode.WHILE, Opcode.IF)
+
+
+def _is_loaded(tensor: Tensor) -> bool:
+    if tensor.dtype is TensorType.INT16:
+        return tensor.is_quantized
+    return tensor.dtype in _LOADED_TYPES and not tensor.sparsity
+
+
+def _stray_tensors(graph: Graph) -> list[Tensor]:
+    """onert reads every tensor of the file, even one that no operator has."""
+    unloadable = [tensor for tensor in graph.tensors if not (tensor.consumers or tensor.producer or _is_loaded(tensor))]
+    if not unloadable:
+        return []
+    attached = {tensor for op in graph.operators for tensor in op.intermediates}
+    attached.update(each for tensor in graph.tensors if tensor.consumers for each in tensor.block_parameters if each)
+    return [tensor for tensor in unloadable if tensor not in attached]
+
+
+def _unsized_outputs(model: Model) -> list[Tensor]:
+    """onert sizes each output before the run. Where only the run can tell, the file must state some size for it."""
+    outputs = [tensor for entry in model.entry_points() for tensor in entry.graph.outputs if None in tensor.shape]
+    if not outputs:
+        return []
+    unsized: set[Tensor] = set()
+    for op in model.all_operators():
+        if has_computed_size(op) or op.opcode in _RESIZING or not unsized.isdisjoint(op.operands):
+            unsized.update(op.outputs)
+    return [tensor for tensor in dict.fromkeys(outputs) if tensor in unsized]
+
+
+def model_faults(model: Model, _: ModelShapes) -> Iterator[str]:
+    if not model.external_buffers and model.weight_bytes() > _MOST_WEIGHT_BYTES:
+        yield "onert does not read weights that lie after the flatbuffer, and these do not fit inside it"
+    for tensor in _unsized_outputs(model):
+        yield f"onert refuses the output '{tensor.name}', whose size is computed and is stored as unknown"
+    for graph in model.graphs:
+        for tensor in _stray_tensors(graph):
+            yield f"onert cannot load the {tensor.dtype.name} tensor '{tensor.name}'"
+
+
+def _bring_weights_inside(facts: Facts) -> list[str]:
+    model = facts.model
+    if not model.external_buffers or model.weight_bytes() > _MOST_WEIGHT_BYTES:
+        return []
+    model.external_buffers = False
+    return ["the model"]
+
+
+def _remove_what_is_in_the_way(facts: Facts) -> list[str]:
+    removed = []
+    for graph in facts.model.graphs:
+        unread = [op for op in graph.operators if not any(each.consumers or each.is_output for each in op.outputs)]
+        removed += remove_unused(facts, graph, [op for op in unread if judge(op, facts.shapes)])
+        for tensor in _stray_tensors(graph):
+            if not facts.is_visible(tensor):
+                graph.remove_tensor(tensor)
+                removed.append(tensor.name)
+    return removed
+
+
+def _state_output_sizes(facts: Facts) -> list[str]:
+    outputs = _unsized_outputs(facts.model)
+    for tensor in outputs:
+        tensor.shape = tuple([1 if size is None else size for size in tensor.shape])
+    return [tensor.name for tensor in outputs]
+
+
+WEIGHTS_INSIDE = Pass("weights-inside", "put the weights inside the flatbuffer", "", whole_model=_bring_weights_inside)
+UNUSED = Pass(
+    "remove-unloadable", "removed {} unused part(s) that onert cannot take", "", whole_model=_remove_what_is_in_the_way
+)
+OUTPUT_SIZES = Pass(
+    "state-output-sizes", "stored 1 for the unknown sizes of {} output(s)", "", whole_model=_state_output_sizes
+)

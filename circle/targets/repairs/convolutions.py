@@ -1,0 +1,101 @@
+"""Repairs that make plain convolutions of the other kinds."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from circle.ir import Operator, Tensor
+from circle.ir.opcodes import Opcode
+from circle.ops.convolution import Slide
+from circle.ops.shapes import product
+from circle.rewrite.build import Build
+from circle.schema import Padding
+from circle.targets.repairs.parts import activation_of, folded, known, rebuilt, require_plain, reshaped, sliced
+from circle.targets.repairs.step import repair
+
+_WHOLE = slice(None)
+
+
+def _rows(build: Build, x: Tensor, start: int, stop: int) -> Tensor:
+    return folded(build, sliced(build, x, [slice(start, stop), *[_WHOLE] * (len(build.scope.shape(x)) - 1)]))
+
+
+@repair("CONV_2D")
+def group_by_group(build: Build, op: Operator) -> Tensor | None:
+    x, filters, *bias = op.operands
+    count, _, _, depth = known(build.scope.shape(filters))
+    (channels,) = known(build.scope.shape(x)[3:])
+    if channels == depth:
+        return None
+    require_plain(op)
+    groups = channels // depth
+    share = count // groups
+    bias = [reshaped(build, tensor, [count]) for tensor in bias]
+    if depth == 1:
+        assert op.options
+        options = op.options.as_dict()
+        del options["quantized_bias_type"]
+        turned = folded(build, build.op(Opcode.TRANSPOSE, filters, [3, 1, 2, 0]))
+        return build.op(Opcode.DEPTHWISE_CONV_2D, x, turned, *bias, depth_multiplier=share, **options)
+    results = []
+    for group, part in enumerate(build.multi_op(Opcode.SPLIT, 3, x, num_splits=groups)):
+        parameters = [_rows(build, tensor, group * share, (group + 1) * share) for tensor in (filters, *bias)]
+        results += rebuilt(build, op, [part, *parameters])
+    return build.op(Opcode.CONCATENATION, *results, axis=3)
+
+
+class _Phases:
+    """One axis of a TRANSPOSE_CONV.
+
+    With a stride of 2 and the taps w0 w1 w2, the even results are x[i-1] w2 + x[i] w0, and the odd ones x[i] w1.
+    So each of the two phases is a plain convolution with two taps, of which one may be missing.
+    """
+
+    def __init__(self, taps: int, stride: int, padding: Padding, size: int, result_size: int) -> None:
+        self.stride = stride
+        self.length = -(-taps // stride)
+        # For each phase and each of its taps, the original tap. It may lie past the last.
+        self.taps = np.arange(stride)[:, None] + stride * np.arange(self.length)[::-1]
+        start = Slide(taps, stride, 1, padding).margins(result_size)[0]
+        self.kept = slice(start, start + result_size)
+        self.positions = max(-(-self.kept.stop // stride), size)
+        self.margins = [self.length - 1, self.positions - size]
+
+
+@repair("TRANSPOSE_CONV")
+def phase_by_phase(build: Build, op: Operator) -> Tensor:
+    """One convolution computes all phases, as more channels. They are then dealt out to their pixels."""
+    require_plain(op)
+    _, filters, x, *bias = op.operands
+    count, height, width, _ = known(build.scope.shape(filters))
+    batch = build.scope.shape(x)[0]
+    rows, columns = known(build.scope.shape(x)[1:3])
+    result_rows, result_columns = known(build.scope.shape(op.outputs[0])[1:3])
+    down = _Phases(height, op.option("stride_h"), op.option("padding"), rows, result_rows)
+    across = _Phases(width, op.option("stride_w"), op.option("padding"), columns, result_columns)
+    if any(down.margins + across.margins):
+        x = build.op(Opcode.PAD, x, [[0, 0], down.margins, across.margins, [0, 0]])
+    phases = down.stride * across.stride
+    bias = [folded(build, build.op(Opcode.TILE, reshaped(build, tensor, [count]), [phases])) for tensor in bias]
+    operands = [x, _filters_of_phases(build, filters, down, across), *bias]
+    activation = activation_of(op)
+    y = build.op(
+        Opcode.CONV_2D, *operands, padding="VALID", stride_h=1, stride_w=1, fused_activation_function=activation
+    )
+    if down.stride > 1:
+        y = reshaped(build, y, (product((batch, down.positions)), across.positions, down.stride, across.stride * count))
+        y = build.op(Opcode.TRANSPOSE, y, [0, 2, 1, 3])
+    y = reshaped(build, y, (batch, down.positions * down.stride, across.positions * across.stride, count))
+    return sliced(build, y, [_WHOLE, down.kept, across.kept, _WHOLE])
+
+
+def _filters_of_phases(build: Build, filters: Tensor, down: _Phases, across: _Phases) -> Tensor:
+    count, height, width, depth = known(build.scope.shape(filters))
+    padded_width = across.taps.size
+    margins = [[0, 0], [0, down.taps.size - height], [0, padded_width - width], [0, 0]]
+    padded = folded(build, build.op(Opcode.PAD, filters, margins))
+    taps = down.taps[:, None, :, None] * padded_width + across.taps[None, :, None, :]
+    taps = taps.reshape(down.stride * across.stride, -1).astype(np.int32)
+    picked = folded(build, build.op(Opcode.GATHER, reshaped(build, padded, (count, taps.size, depth)), taps, axis=1))
+    by_phase = folded(build, build.op(Opcode.TRANSPOSE, picked, [1, 0, 2, 3]))
+    return reshaped(build, by_phase, (len(taps) * count, down.length, across.length, depth))

@@ -1,0 +1,117 @@
+"""Holding a target to its promise on random models.
+
+    cd tests
+    python -m random_graphs.targets onert 0 10000
+
+1. What the runtime computed rightly, it still does after any passes with that target.
+2. What `verify` passes for the target, before or after, the runtime computes rightly.
+3. With no target, no passes make onert wrong in silence.
+"""
+
+import sys
+from collections import Counter
+
+import click
+import numpy as np
+
+import circle
+from circle.ir import copy_model
+from circle.runtime.runners import CrashedError, RefusedError, open_runner
+from random_graphs.cases import generate
+from random_graphs.judging import FaultError, on_interpreter, optimize_somehow, require_same_values
+
+RIGHT = "right"
+WRONG = "wrong"
+REFUSED = "refused"
+UNJUDGED = "not judged, since the reference gives no finite values"
+
+
+class BreachError(Exception):
+    pass
+
+
+def _outputs(model, sessions, runtime):
+    results = []
+    with open_runner(model, runtime, threads=1, timeout=20) as runner:
+        for number, calls in enumerate(sessions):
+            if number:
+                runner.reset()
+            results += [runner.for_signature(call.signature).run(call.inputs) for call in calls]
+    return results
+
+
+def _outcome(case, model, runtime, expected):
+    try:
+        actual = _outputs(model, case.sessions, runtime)
+        # onert gives a scalar the shape [1].
+        for outputs, wanted in zip(actual, expected, strict=True):
+            pairs = zip(outputs, wanted, strict=True)
+            outputs[:] = [got.reshape(()) if got.shape == (1,) and not each.shape else got for got, each in pairs]
+        require_same_values(case, actual, expected)
+    except (RefusedError, CrashedError) as error:
+        return REFUSED, str(error)
+    except FaultError as error:
+        return WRONG, str(error)
+    return RIGHT, ""
+
+
+def _is_passed(model, runtime):
+    return not any(finding.severity == "error" for finding in circle.verify(model, target=runtime))
+
+
+def judge(case, seed, runtime):
+    """What became of the case, such as "refused, then right". It raises `BreachError`."""
+    expected = on_interpreter(case.model, case.sessions)
+    if not all(np.isfinite(array).all() for outputs in expected for array in outputs):
+        return UNJUDGED
+    before, detail = _outcome(case, case.model, runtime, expected)
+    if before != RIGHT and _is_passed(case.model, runtime):
+        raise BreachError(f"the original is passed, and {before}: {detail}")
+    model = copy_model(case.model)
+    _, report = optimize_somehow(model, seed, runtime)
+    after, detail = _outcome(case, model, runtime, expected) if report.changes else (before, detail)
+    if after != RIGHT and (before == RIGHT or _is_passed(model, runtime)):
+        raise BreachError(f"it was {before}, and after {' '.join(report.changes)} it is {after}: {detail}")
+    if after != RIGHT and not report.warnings:
+        raise BreachError(f"it is {after} with no warning: {detail}")
+    if runtime == "onert" and before == RIGHT and seed % 5 == 0:
+        _check_default(case, seed, expected)
+    return f"{before}, then {after}"
+
+
+def _check_default(case, seed, expected):
+    model = copy_model(case.model)
+    _, report = optimize_somehow(model, seed)
+    outcome, detail = _outcome(case, model, "onert", expected) if report.changes else (RIGHT, "")
+    is_warned = any("onert will refuse" in warning for warning in report.warnings)
+    if outcome == WRONG or (outcome == REFUSED and not is_warned):
+        raise BreachError(f"with no target, after {' '.join(report.changes)} it is {outcome}: {detail}")
+
+
+def judge_all(runtime, seeds):
+    """The count of each outcome, and the breaches."""
+    outcomes = Counter()
+    breaches = []
+    for seed in seeds:
+        try:
+            outcomes[judge(generate(seed), seed, runtime)] += 1
+        except BreachError as error:
+            breaches.append(f"seed {seed}: {error}")
+    return outcomes, breaches
+
+
+@click.command()
+@click.argument("runtime", type=click.Choice(["onert", "litert"]))
+@click.argument("first", default=0)
+@click.argument("end", default=1000)
+def main(runtime, first, end):
+    """Judge the seeds from FIRST up to END on RUNTIME. Exit 1 on a breach."""
+    outcomes, breaches = judge_all(runtime, range(first, end))
+    for line in breaches + [f"{count:7}  {outcome}" for outcome, count in outcomes.most_common()]:
+        print(line)
+    print(f"{len(breaches):7}  breaches")
+    sys.exit(bool(breaches))
+
+
+if __name__ == "__main__":
+    main()
