@@ -6,7 +6,7 @@ from pathlib import Path
 
 from circle.targets import TABLES
 from circle.targets.measured import litert, onert
-from circle.targets.table import MISCOMPUTES, Entry, Table
+from circle.targets.table import CRASHES, MISCOMPUTES, REFUSES, Entry, Table
 
 PAGE = Path(__file__).with_name("targets.md")
 MARK = "<!-- docs/targets.py generates the rest. Do not edit it. -->\n"
@@ -16,7 +16,9 @@ TITLES = {"onert": f"onert {onert.VERSION}, cpu back end", "litert": f"LiteRT {l
 def _cells(entry: Entry) -> tuple[str, ...]:
     wrong = [fault.parts for fault in entry.faults if fault.outcome == MISCOMPUTES]
     # Types that are refused are left out: they are all the rest.
-    refused = [fault.parts for fault in entry.faults if fault.outcome != MISCOMPUTES and not _is_types(fault.parts)]
+    refused = [
+        fault.parts for fault in entry.faults if fault.outcome in (REFUSES, CRASHES) and not _is_types(fault.parts)
+    ]
     faults = [sorted(" + ".join(sorted(parts)) for parts in each) for each in (wrong, refused)]
     return tuple("; ".join(items) for items in (sorted(entry.types), *faults))
 

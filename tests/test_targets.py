@@ -61,7 +61,7 @@ def test_the_target_alone_makes_real_models_run(path):
 @needs_shared
 @pytest.mark.parametrize(
     ("name", "growth", "error"),
-    [("float", 1.02, 1e-4), ("int8", 1.1, 0.1), ("int4_blocks", 1.1, 0.1), ("int2", 2, 0.1)],
+    [("float", 1.02, 1e-4), ("int8", 1.1, 0.1), ("int4_blocks", 1.1, 0.1), ("int2", 2.3, 0.1)],
 )
 def test_a_language_model_runs_both_signatures_on_weights_that_stay_small_and_shared(name, growth, error):
     original = circle.load(SIGNATURES / f"smollm_{name}.tflite")

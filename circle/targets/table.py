@@ -30,7 +30,9 @@ ALSO_WITH = "also with"
 REFUSES = "refuses"
 CRASHES = "crashes on"
 MISCOMPUTES = "miscomputes"
-FAULTS = (REFUSES, CRASHES, MISCOMPUTES)
+# These parts work apart, and were seen together only where something else failed.
+UNTESTED = "untested"
+FAULTS = (REFUSES, CRASHES, MISCOMPUTES, UNTESTED)
 # The fault of an opcode that the runtime lacks.
 EVERY_FORM = "every form"
 _MOST_KEPT_VERDICTS = 1 << 12
@@ -106,11 +108,12 @@ class Table:
         if form is None:
             return Verdict(False, f"this {kind} is untested on {self.runtime}", is_untested=True)
         entry = self.entry(kind)
-        if fault := entry.fault_of(form):
+        fault = entry.fault_of(form)
+        if fault and fault.outcome != UNTESTED:
             is_wrong = fault.outcome == MISCOMPUTES
             verb = f"silently {MISCOMPUTES}" if is_wrong else fault.outcome
             return Verdict(is_wrong, f"{self.runtime} {verb} {_phrase(kind, form, fault.parts)}{_advice(form)}")
-        if parts := entry.untested_parts(form):
+        if parts := fault.parts if fault else entry.untested_parts(form):
             reason = f"{_phrase(kind, form, parts)} is untested on {self.runtime}{_advice(form)}"
             return Verdict(False, reason, is_untested=True)
         return None

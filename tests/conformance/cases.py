@@ -37,9 +37,13 @@ class Recipe(NamedTuple):
     types: Types
     number: int
 
+    @property
+    def is_plain(self):
+        """The first few are, so that a type that works at all is seen to."""
+        return self.number < 3
+
     def draft(self, growth=0):
-        # The first few are plain, so that a type that works at all is seen to.
-        oddness = 0 if self.number < 3 else (0.08, 0.15, 0.25, 0.35)[self.number % 4]
+        oddness = 0 if self.is_plain else (0.08, 0.15, 0.25, 0.35)[self.number % 4]
         draft = Draft(self.opcode, self.types, str(tuple(self)), oddness, growth)
         with np.errstate(all="ignore"):
             FAMILIES[self.opcode].draw(draft)

@@ -13,7 +13,18 @@ import textwrap
 from collections import defaultdict
 
 from circle.targets.forms.general import EMPTY_OPERAND, LATE_SIZE, UNKNOWN_DIMENSION
-from circle.targets.table import ALSO_WITH, COMPUTES, CRASHES, EVERY_FORM, FAULTS, MISCOMPUTES, REFUSES, Entry, Fault
+from circle.targets.table import (
+    ALSO_WITH,
+    COMPUTES,
+    CRASHES,
+    EVERY_FORM,
+    FAULTS,
+    MISCOMPUTES,
+    REFUSES,
+    UNTESTED,
+    Entry,
+    Fault,
+)
 
 _MOST_PARTS = 3
 # What a part of a fault costs, in cases that work and are given up.
@@ -36,7 +47,19 @@ def learn(results):
     clear = [result for result in working if not any(each <= _features(result) for each in parts)]
     types = frozenset(result.form.types for result in clear)
     traits = frozenset(trait for result in clear for trait in result.form.traits)
+    faults += [Fault(UNTESTED, pair) for pair in _doubtful_pairs(results, clear, traits) if pair not in parts]
     return Entry(types, traits, tuple(sorted(faults, key=lambda fault: FAULTS.index(fault.outcome))))
+
+
+def _doubtful_pairs(results, clear, traits):
+    """Each kind of weights has a kernel of its own, so what one computes says little about another."""
+
+    def pairs(some):
+        weighted = [result.form for result in some if " by " in result.form.types]
+        return {(form.types, trait) for form in weighted for trait in form.traits & traits}
+
+    working_types = {result.form.types for result in clear}
+    return [frozenset(pair) for pair in sorted(pairs(results) - pairs(clear)) if pair[0] in working_types]
 
 
 class _Evidence:
@@ -46,6 +69,7 @@ class _Evidence:
         self._having = defaultdict(int)
         self.working = 0
         self.failing = 0
+        self._plain = sum(1 << number for number, result in enumerate(results) if result.recipe.is_plain)
         for number, result in enumerate(results):
             for feature in _features(result):
                 self._having[feature] |= 1 << number
@@ -59,6 +83,9 @@ class _Evidence:
 
     def fitting_any(self, faults):
         return functools.reduce(operator.or_, map(self.fitting, faults), 0)
+
+    def fits_plain(self, parts):
+        return bool(self.fitting(parts) & self._plain & self.working)
 
     def purity(self, parts, unexplained):
         cases = self.fitting(parts)
@@ -102,7 +129,8 @@ def _widened(parts, every_types):
 def _simplified(evidence, faults):
     while True:
         shorter = sorted({each for parts in faults for each in _subsets(parts)}.difference(faults))
-        choices = [evidence.without_spares([*faults, each]) for each in shorter]
+        # However much else fails, a plain case that works is no luck.
+        choices = [evidence.without_spares([*faults, each]) for each in shorter if not evidence.fits_plain(each)]
         best = min(choices, key=evidence.cost, default=faults)
         if evidence.cost(best) >= evidence.cost(faults):
             return faults

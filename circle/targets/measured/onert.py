@@ -136,17 +136,20 @@ CONV_2D
     computed filters; constant x; dilation; of rank 4; only constants; padding VALID; quantized_bias_type INT32;
     rescaling; stride; unequal strides
   refuses: FLOAT16 by FLOAT16; FLOAT32 by per-channel INT4; FLOAT32 by scaled INT4; FLOAT32 by scaled INT8; FLOAT32 by
-    scaled offset INT8; FLOAT32 by scaled offset UINT8; a fused TANH; a size that is known only in the run + scaled INT8
-    by scaled INT8; bias of rank 2; computed filters + scaled INT8 by per-channel INT8; computed filters + scaled INT8
-    by scaled INT8; no bias; no operand for a bias; scaled INT16 by per-channel INT16; scaled INT16 by per-channel INT8;
-    scaled INT16 by scaled INT16; scaled INT16 by scaled INT8; scaled INT8 by per-channel INT4; scaled INT8 by
-    per-channel offset INT8; scaled INT8 by scaled INT4; scaled INT8 by scaled offset INT8
-  crashes on: FLOAT32 by per-channel INT8 + a size that is known only in the run; a size that is known only in the run +
-    rescaling + stride; computed filters + scaled UINT8 by per-channel offset UINT8
+    scaled offset INT8; FLOAT32 by scaled offset UINT8; a fused TANH; bias of rank 2; computed filters + scaled INT8 by
+    per-channel INT8; computed filters + scaled INT8 by scaled INT8; no bias; no operand for a bias; scaled INT16 by
+    per-channel INT16; scaled INT16 by per-channel INT8; scaled INT16 by scaled INT16; scaled INT16 by scaled INT8;
+    scaled INT8 by per-channel INT4; scaled INT8 by per-channel offset INT8; scaled INT8 by scaled INT4; scaled INT8 by
+    scaled offset INT8
+  crashes on: a size that is known only in the run + rescaling + stride; computed filters + scaled UINT8 by per-channel
+    offset UINT8
   miscomputes: FLOAT32 by FLOAT16; FLOAT32 by per-channel INT16; FLOAT32 by per-channel INT8 + a batch other than 1;
     FLOAT32 by per-channel offset INT8; FLOAT32 by per-channel offset UINT8 + a batch other than 1; FLOAT32 by scaled
     INT16; a size that is known only in the run + computed bias; an unknown dimension + scaled UINT8 by scaled offset
     UINT8; groups
+  untested: FLOAT32 by per-channel INT8 + a fused RELU; FLOAT32 by per-channel offset UINT8 + a size that is known only
+    in the run; FLOAT32 by per-channel offset UINT8 + an unknown dimension; a fused RELU_N1_TO_1 + scaled INT8 by
+    per-channel INT8
 
 COS ELU EXP FLOOR LOG ROUND RSQRT SIN SQRT
   computes: FLOAT32
@@ -172,12 +175,13 @@ DEPTHWISE_CONV_2D
     TANH; bias of rank 2; no bias; no operand for a bias; scaled INT16 by per-channel INT16; scaled INT16 by per-channel
     INT8; scaled INT16 by scaled INT16; scaled INT16 by scaled INT8; scaled INT8 by per-channel INT4; scaled INT8 by
     per-channel offset INT8; scaled INT8 by scaled INT4; scaled INT8 by scaled offset INT8
-  crashes on: a size that is known only in the run + scaled UINT8 by per-channel offset UINT8; computed filters + scaled
-    UINT8 by per-channel offset UINT8
+  crashes on: FLOAT32 by per-channel INT8 + a wrong stored shape; a size that is known only in the run + scaled UINT8 by
+    per-channel offset UINT8; computed filters + scaled UINT8 by per-channel offset UINT8
   miscomputes: FLOAT32 by FLOAT16; FLOAT32 by per-channel INT16; FLOAT32 by per-channel INT8 + a batch other than 1;
     FLOAT32 by per-channel offset INT8; FLOAT32 by per-channel offset UINT8; FLOAT32 by scaled INT16; FLOAT32 by scaled
-    offset INT8; FLOAT32 by scaled offset UINT8; a size that is known only in the run + scaled UINT8 by scaled offset
-    UINT8; a wrong depth_multiplier
+    offset INT8; FLOAT32 by scaled offset UINT8; a wrong depth_multiplier
+  untested: FLOAT32 by per-channel INT8 + a fused RELU_N1_TO_1; FLOAT32 by per-channel INT8 + computed filters; FLOAT32
+    by per-channel INT8 + dilation; an unknown dimension + scaled UINT8 by per-channel offset UINT8
 
 DEPTH_TO_SPACE
   computes: FLOAT32; INT32; INT64; INT8; UINT8; scaled INT8; scaled UINT8
@@ -260,25 +264,34 @@ FLOOR_MOD
   miscomputes: an empty operand
 
 FULLY_CONNECTED
-  computes: FLOAT32; FLOAT32 by scaled INT8; FLOAT32 by scaled UINT8; FLOAT32 by scaled offset UINT8; scaled UINT8 by
-    scaled offset UINT8
+  computes: FLOAT32; FLOAT32 by GGML_Q4_0; FLOAT32 by GGML_Q8_0; FLOAT32 by scaled INT8; FLOAT32 by scaled UINT8;
+    FLOAT32 by scaled offset UINT8; scaled UINT8 by scaled offset UINT8
   also with: a bias; a bias with a scale of its own; a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a fused TANH; a
     size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an odd width; an
     unknown dimension; asymmetric_quantize_inputs; computed bias; computed weights; constant x; kept axes; leading axes
     that are merged; no bias; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; of rank 7 or more;
     only constants; quantized_bias_type INT32; rescaling; rows that are not the last axis
-  refuses: FLOAT16 by FLOAT16; FLOAT32 + a fused TANH; FLOAT32 by GGML_Q4_1; FLOAT32 by blockwise INT2; FLOAT32 by
-    blockwise INT4; FLOAT32 by per-channel INT2; FLOAT32 by per-channel INT4; FLOAT32 by scaled INT4; FLOAT32 by scaled
-    offset UINT4; bias of rank 2; no operand for a bias; of rank 1; scaled INT16 by per-channel INT16; scaled INT16 by
-    per-channel INT8; scaled INT16 by scaled INT16; scaled INT16 by scaled INT8; scaled INT8 by per-channel INT4; scaled
-    INT8 by per-channel INT8; scaled INT8 by per-channel offset INT8; scaled INT8 by scaled INT4; scaled INT8 by scaled
-    INT8; scaled INT8 by scaled offset INT8; sparse data
-  crashes on: FLOAT32 by scaled INT8 + a fused RELU_N1_TO_1; FLOAT32 by scaled INT8 + an unknown dimension; FLOAT32 by
-    scaled UINT8 + a fused RELU_N1_TO_1; FLOAT32 by scaled offset UINT8 + a fused RELU_N1_TO_1; FLOAT32 by scaled offset
-    UINT8 + an unknown dimension; an unknown dimension + asymmetric_quantize_inputs + no bias; no options
-  miscomputes: FLOAT32 by FLOAT16; FLOAT32 by GGML_Q4_0; FLOAT32 by GGML_Q8_0; FLOAT32 by per-channel INT16; FLOAT32 by
+  refuses: FLOAT16 by FLOAT16; FLOAT32 + a fused TANH; FLOAT32 by GGML_Q4_0 + a bias; FLOAT32 by GGML_Q4_1; FLOAT32 by
+    GGML_Q8_0 + a bias; FLOAT32 by blockwise INT2; FLOAT32 by blockwise INT4; FLOAT32 by per-channel INT2; FLOAT32 by
+    per-channel INT4; FLOAT32 by scaled INT4; FLOAT32 by scaled offset UINT4; bias of rank 2; no operand for a bias; of
+    rank 1; scaled INT16 by per-channel INT16; scaled INT16 by per-channel INT8; scaled INT16 by scaled INT16; scaled
+    INT16 by scaled INT8; scaled INT8 by per-channel INT4; scaled INT8 by per-channel INT8; scaled INT8 by per-channel
+    offset INT8; scaled INT8 by scaled INT4; scaled INT8 by scaled INT8; scaled INT8 by scaled offset INT8; sparse data
+  crashes on: FLOAT32 by GGML_Q4_0 + leading axes that are merged; FLOAT32 by GGML_Q4_0 + rows that are not the last
+    axis; FLOAT32 by GGML_Q8_0 + leading axes that are merged; FLOAT32 by GGML_Q8_0 + rows that are not the last axis;
+    FLOAT32 by scaled INT8 + a fused RELU_N1_TO_1; FLOAT32 by scaled INT8 + an unknown dimension; FLOAT32 by scaled
+    UINT8 + a fused RELU_N1_TO_1; FLOAT32 by scaled offset UINT8 + a fused RELU_N1_TO_1; FLOAT32 by scaled offset UINT8
+    + an unknown dimension; an unknown dimension + asymmetric_quantize_inputs + no bias; no options
+  miscomputes: FLOAT32 by FLOAT16; FLOAT32 by GGML_Q4_0 + a fused RELU; FLOAT32 by GGML_Q4_0 + a fused RELU6; FLOAT32 by
+    GGML_Q4_0 + a fused TANH; FLOAT32 by GGML_Q4_0 + of rank 6 or more; FLOAT32 by GGML_Q8_0 + a fused RELU; FLOAT32 by
+    GGML_Q8_0 + a fused RELU6; FLOAT32 by GGML_Q8_0 + of rank 6 or more; FLOAT32 by per-channel INT16; FLOAT32 by
     per-channel INT8; FLOAT32 by per-channel offset INT8; FLOAT32 by per-channel offset UINT8; FLOAT32 by scaled INT16;
-    FLOAT32 by scaled offset INT8; scaled UINT8 by per-channel offset UINT8
+    FLOAT32 by scaled offset INT8; a fused RELU_N1_TO_1 + no bias; scaled UINT8 by per-channel offset UINT8
+  untested: FLOAT32 by GGML_Q4_0 + a fused RELU_N1_TO_1; FLOAT32 by GGML_Q4_0 + a wrong stored shape; FLOAT32 by
+    GGML_Q4_0 + computed bias; FLOAT32 by GGML_Q4_0 + of rank 5 or more; FLOAT32 by GGML_Q8_0 + a fused RELU_N1_TO_1;
+    FLOAT32 by GGML_Q8_0 + computed bias; FLOAT32 by GGML_Q8_0 + of rank 7 or more; FLOAT32 by scaled INT8 + a wrong
+    stored shape; FLOAT32 by scaled UINT8 + an unknown dimension; of rank 7 or more + scaled UINT8 by scaled offset
+    UINT8
 
 GATHER
   computes: BOOL; FLOAT32; GGML_Q4_0 to FLOAT32; INT32; UINT8; scaled UINT8
@@ -690,14 +703,15 @@ UNPACK
 
 WHILE
   computes: any type
-  also with: a result whose size varies; a scalar result; a size that is known only in the run; a value of FLOAT32; a
-    value of INT32; a value of INT64; a value of scaled INT16; a value of scaled UINT8; an empty operand; an empty
-    result; an unknown dimension; constant operand; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; only
-    constants
-  refuses: a result whose size varies + a value of scaled INT16 + of rank 3; a scalar result + of rank 2; a value of
-    BOOL; a value of FLOAT32 + constant operand + of rank 4; a value of INT64 + an unknown dimension; a value of INT64 +
-    of rank 5 or more; a value of scaled INT8; a value of scaled UINT8 + an unknown dimension; a value of scaled UINT8 +
-    of rank 1; a wrong stored shape; of rank 0
+  also with: a result whose size varies; a scalar result; a size that is known only in the run; a value of BOOL; a value
+    of FLOAT32; a value of INT32; a value of INT64; a value of scaled INT16; a value of scaled INT8; a value of scaled
+    UINT8; an empty operand; an empty result; an unknown dimension; constant operand; of rank 1; of rank 2; of rank 3;
+    of rank 4; of rank 5 or more; only constants
+  refuses: a result whose size varies + a value of BOOL; a result whose size varies + a value of scaled INT16; a result
+    whose size varies + of rank 1; a scalar result + of rank 2; a value of BOOL + of rank 2; a value of FLOAT32 +
+    constant operand + of rank 4; a value of INT64 + an unknown dimension; a value of INT64 + of rank 5 or more; a value
+    of scaled INT8 + of rank 5 or more; a value of scaled UINT8 + an unknown dimension; a value of scaled UINT8 + of
+    rank 1; a wrong stored shape; of rank 0
 
 ZEROS_LIKE
   computes: FLOAT32; INT32

@@ -13,7 +13,7 @@ from circle.rewrite.build import Build
 from circle.rewrite.rules import Replacement
 from circle.rewrite.scope import require
 from circle.schema import TensorType
-from circle.targets import decompositions
+from circle.targets import custom_operators, decompositions, max_pool_with_argmax
 from circle.targets.repairs.parts import (
     activation_of,
     around,
@@ -236,6 +236,14 @@ def _erf(build: Build, op: Operator, x: Tensor) -> Tensor | None:
     return build.op(
         Opcode.MUL, build.op(Opcode.SIGN, x), build.op(Opcode.SUB, 1, build.op(Opcode.MUL, polynomial, decay))
     )
+
+
+@_formula("CUSTOM")
+def _tensorflows_own(build: Build, op: Operator, *_: Tensor) -> Replacement:
+    rules = custom_operators.ONE_FOR_ONE.rules
+    assert not callable(rules)
+    results = (rule.apply(build, op) for rule in (*rules, max_pool_with_argmax.resolve))
+    return next(filter(None, results), None)
 
 
 @_formula("ROPE")
