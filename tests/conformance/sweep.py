@@ -78,7 +78,7 @@ class _Sweep:
             if len(charges) == 1 and form.types in entry.types:
                 accused[charges[0]].append(recipe)
         cases = [drawn(recipe) for recipes in accused.values() for recipe in recipes[:_WITNESSES]]
-        return any([self._run(case) for case in cases if case.runs])
+        return sum(self._run(case) for case in cases if case.runs) > 0
 
     def _is_hopeless(self, trait):
         return trait not in self._working and self._failures[trait] >= 2 * _HOPELESS
