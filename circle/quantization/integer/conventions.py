@@ -24,6 +24,8 @@ class Conventions:
     # A join has all its data converted to the scale of its result.
     aligns_joins = True
     knows_masks = True
+    # Composites are inlined, constants folded and the target's repairs made, before all else.
+    prepares = True
     # An output keeps its name when an operator converts it.
     keeps_output_names = True
     # Otherwise, weights are rounded to the nearest step before the activations are measured.

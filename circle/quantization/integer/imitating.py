@@ -17,7 +17,7 @@ from circle.ops.registry import fused_activation
 from circle.quantization.integer.building import dequantized
 from circle.quantization.integer.coding import FLOAT
 from circle.quantization.integer.converting import require_changeable
-from circle.support.errors import CircleError
+from circle.support.errors import CircleError, about
 
 
 def fake_quantize(model: Model) -> None:
@@ -25,7 +25,8 @@ def fake_quantize(model: Model) -> None:
     require_changeable(model)
     if not any(tensor.is_quantized for graph in model.graphs for tensor in graph.tensors):
         raise CircleError("the model has no quantized tensor")
-    for op in model.all_operators():
+    changing = [op for op in model.all_operators() if any(t.is_quantized for t in (*op.operands, *op.outputs))]
+    for op in changing:
         _require_imitable(op)
     buffers: dict[Hashable, Buffer] = {}
     with restored_on_error(model):
@@ -35,17 +36,28 @@ def fake_quantize(model: Model) -> None:
             replaced = dict(zip(outputs, graph.outputs, strict=True))
             for signature in model.signatures:
                 signature.outputs = [(name, replaced.get(tensor, tensor)) for name, tensor in signature.outputs]
+        for op in changing:
+            _require_fitting_types(op)
         drop_positional_metadata(model)
+
+
+def _require_fitting_types(op: Operator) -> None:
+    """They do not fit if some of an operator's integers had a scale and others had none."""
+    declaration = declaration_of(op)
+    assert declaration
+    with about(f"the quantized {op.kind} '{op.name}' has no float form"):
+        declaration.check_inputs(op)
+        declaration.check_outputs(op)
 
 
 def _require_imitable(op: Operator) -> None:
     quantized = [tensor for tensor in (*op.operands, *op.outputs) if tensor.is_quantized]
-    if not quantized:
-        return
     declaration = declaration_of(op)
     has_state = any(tensor.is_variable for tensor in quantized)
     if declaration is None or has_state or declaration.gives_raw_sums(op) or op.opcode is Opcode.CAST:
         raise CircleError(f"the quantized {op.kind} '{op.name}' has no float form")
+    if any(not bias.is_constant and bias.dtype is not FLOAT for bias in declaration.inputs_in_role(op, "b")):
+        raise CircleError(f"the integer bias of {op.kind} '{op.name}' is computed, and has no float form")
 
 
 class _Imitator:

@@ -35,6 +35,7 @@ class OneConventions(Conventions):
 
     aligns_joins = False
     knows_masks = False
+    prepares = False
     keeps_output_names = False
     compensates = False
 

@@ -30,6 +30,7 @@ from circle.quantization.job import Progress
 from circle.quantization.walk import Carried, Series
 from circle.rewrite.rules import Policy
 from circle.support.errors import CircleError
+from circle.targets.inlining import INLINE_COMPOSITES
 from circle.targets.target import Target
 
 ANY_TARGET = "any runtime"
@@ -51,8 +52,8 @@ def quantize_to_integers(model: Model, request: Request, series: Sequence[Series
     report.warnings += cautions.foldable_batch_norms(model)
     work = copy_model(model)
     series = [_for_copy(each, model, work) for each in series]
-    if request.conventions.compensates:
-        journal = run_passes(work, [FOLD_CONSTANTS], request.target or Policy())
+    if request.conventions.prepares:
+        journal = run_passes(work, [INLINE_COMPOSITES, FOLD_CONSTANTS], request.target or Policy())
         report.repairs += journal.summary_lines()
     interfaces = choose_interfaces(work, request.input_type, request.output_type)
     report.warnings += _uncalibrated_entries(work, series, interfaces)
