@@ -193,6 +193,15 @@ def test_a_custom_sum_keeps_a_broadcast_that_gives_it_its_shape(other_shape, lef
     assert optimized(build.model(custom(build, "AddV2", wide, build.input("y", other_shape), like=like))) == left
 
 
+def test_a_custom_split_is_resolved_by_name_only():
+    build, x = start((2, 4))
+    like = [Tensor("", shape=(2, 1)), Tensor("", shape=(2, 3))]
+    model = build.model(custom(build, "SplitV", x, [1, 3], 1, like=like, num_split=2))
+    assert optimized(model) == ["CUSTOM(SplitV)"]
+    circle.optimize(model, "resolve_customop_splitv", target="litert")
+    assert optimized(model) == ["SPLIT_V"]
+
+
 def test_the_indices_of_maxima_are_those_that_tensorflow_gives():
     build, x = start((1, 2, 4, 2))
     like = [Tensor("", shape=(1, 1, 2, 2)), Tensor("", circle.TensorType.INT64, (1, 1, 2, 2))]

@@ -67,7 +67,8 @@ def test_ones_cases_pass_their_rules(name, flags, tmp_path):
 
 @each_shared(*ALL_MODELS)
 def test_o1_keeps_values_adds_no_operators_and_settles(path, tmp_path):
-    original, model = circle.load(path), circle.load(path)
+    original = circle.load(path)
+    model = circle.load(path)
     report = circle.optimize(model)
     model = reloaded(model, tmp_path)
     assert report.operators_after == len(kinds(model)) <= len(kinds(original))
@@ -100,7 +101,8 @@ class Sketch(circle.GraphBuilder):
 
     def __init__(self, flaw=None):
         super().__init__()
-        self.flaw, self.extra_outputs = flaw, []
+        self.flaw = flaw
+        self.extra_outputs = []
         self.x = self.input("x", (2, 4, 4))
         self.axis = [1 if flaw == "axis" else -1]
 
@@ -123,15 +125,14 @@ class Sketch(circle.GraphBuilder):
             if tensor.dtype.name == "FLOAT32":
                 if tensor.is_constant:
                     tensor.buffer = Buffer((tensor.numpy() * 256).astype(np.int16).tobytes())
-                tensor.dtype, tensor.quantization = (
-                    circle.TensorType.INT16,
-                    schema.QuantizationParameters(scale=[1 / 256], zero_point=[0]),
-                )
+                tensor.dtype = circle.TensorType.INT16
+                tensor.quantization = schema.QuantizationParameters(scale=[1 / 256], zero_point=[0])
         return model
 
 
 def rms_norm(s, square="MUL", mean="MEAN", root="RSQRT", gamma="after"):
-    x, weights = s.x, normal(4)
+    x = s.x
+    weights = normal(4)
     squares = s.op(*{"MUL": ("MUL", x, x), "SQUARE": ("SQUARE", x), "POW": ("POW", x, s.number(2))}[square])
     average = s.op(mean.removesuffix(" flat"), squares, s.axis, keep_dims="flat" not in mean)
     shifted = s.marked("ADD", 1e-3, s.op("DIV", average, s.number(4)) if mean == "SUM" else average)
@@ -269,7 +270,8 @@ def test_the_target_applies_to_every_pass():
 
 def test_folding_never_swells_a_model(tmp_path):
     build = circle.GraphBuilder()
-    small, wide = build.op("EXP", build.op("NEG", normal(64))), build.op("BROADCAST_TO", normal(64, seed=1), [64, 64])
+    small = build.op("EXP", build.op("NEG", normal(64)))
+    wide = build.op("BROADCAST_TO", normal(64, seed=1), [64, 64])
     model = build.model([build.op("ADD", build.op("ADD", build.input("x", (64, 64)), small), wide)])
     report = circle.optimize(model, verify=True)
     assert kinds(model) == ["BROADCAST_TO", "ADD", "ADD"]
@@ -277,7 +279,8 @@ def test_folding_never_swells_a_model(tmp_path):
 
 
 def test_constants_that_only_begin_alike_are_not_merged():
-    build, values = circle.GraphBuilder(), normal(100)
+    build = circle.GraphBuilder()
+    values = normal(100)
     x = build.input("x", (100,))
     model = build.model(
         [build.op("MUL", x, each) for each in (values, values.copy(), np.append(values[:-1], np.float32(9)))]

@@ -20,7 +20,7 @@ from circle.targets.inlining import INLINE_COMPOSITES
 # equal operators comes last, since it gives pieces a second use.
 O1: tuple[Pass, ...] = (
     redundancy.DEAD_CODE,
-    custom_operators.ONE_FOR_ONE,
+    custom_operators.IN_O1,
     *rope.IN_O1,
     norms.FUSE_RMS_NORM,
     norms.FUSE_GAMMA,

@@ -78,11 +78,16 @@ def _resolving(flag: str, code: str, builtin: str, rule: Rule, part_of: str = ""
     return Pass(flag, f"resolved {{}} {code}", f"The custom {code} becomes {builtin}.", [rule], part_of=part_of)
 
 
+_WITHOUT_SPLIT = (resolve_add, _custom("BatchMatMulV2", "MatMul")(_as_batch_matmul), resolve_broadcast)
 ONE_FOR_ONE = Pass(
     "resolve-custom-operators",
     "resolved {} custom operator(s)",
     "The custom AddV2, BatchMatMulV2, MatMul, BroadcastTo and SplitV each become one builtin.",
-    [resolve_add, _custom("BatchMatMulV2", "MatMul")(_as_batch_matmul), resolve_broadcast, resolve_split],
+    [*_WITHOUT_SPLIT, resolve_split],
+)
+# onert miscomputes SPLIT_V in silence, so that one is made only by name, or for a target.
+IN_O1 = ONE_FOR_ONE._replace(
+    summary="The custom AddV2, BatchMatMulV2, MatMul and BroadcastTo each become one builtin.", rules=_WITHOUT_SPLIT
 )
 BY_CODE = (
     _resolving("resolve-customop-add", "AddV2", "ADD", resolve_add, ONE_FOR_ONE.flag),
@@ -93,7 +98,7 @@ BY_CODE = (
         _custom("BatchMatMulV2")(_as_batch_matmul),
         ONE_FOR_ONE.flag,
     ),
-    _resolving("resolve-customop-splitv", "SplitV", "SPLIT_V", resolve_split, ONE_FOR_ONE.flag),
+    _resolving("resolve-customop-splitv", "SplitV", "SPLIT_V", resolve_split),
     _resolving("resolve-former-customop", "BroadcastTo", "BROADCAST_TO", resolve_broadcast, ONE_FOR_ONE.flag),
     _resolving("resolve-customop-matmul", "MatMul", "FULLY_CONNECTED, after any transposes", resolve_matmul),
     max_pool_with_argmax.RESOLVE,

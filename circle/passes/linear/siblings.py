@@ -66,12 +66,12 @@ _doubled_gelu = either_order(Opcode.MUL, Named("z", _layer("first")), 1 + Op("Er
 
 
 @rule(
-    Op(Opcode.FULLY_CONNECTED, _doubled_gelu, ..., name="last", fused_activation_function=Option("_")),
+    Op(Opcode.FULLY_CONNECTED, _doubled_gelu, ..., name="last", fused_activation_function=Option("activation")),
     needs=[Opcode.CUSTOM],
     activations=True,
 )
 def fuse_gelu_between_layers(
-    build: Build, z: Tensor, first: Operator, second: Operator, last: Operator, **_: object
+    build: Build, z: Tensor, first: Operator, second: Operator, last: Operator, **unused: object
 ) -> Tensor:
     """A converter has folded GELU's 1 / sqrt(2) into a copy of the first layer, and its 1 / 2 into the last."""
     pairs = itertools.chain(_paired_rows(first, second)(), [(_bias_values(build, first), _bias_values(build, second))])
