@@ -191,6 +191,24 @@ def test_a_shared_weight_changes_once_or_not_at_all(factors, products_left):
         assert_close(run(Model([graph]), [x]), [x @ normal(64, 64).T * np.float32(np.prod(own_factors))])
 
 
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_a_shared_weight_stays_if_one_signature_cannot_fold_its_scale(is_tied):
+    shared, own = (circle.GraphBuilder().constant(normal(64, 64, seed=seed)) for seed in (1, 2))
+    graphs = []
+    for weights in ([shared], [shared, own]):
+        build = circle.GraphBuilder()
+        x = build.op("MUL", build.input("x", (1, 64)), normal(64))
+        results = [build.op("FULLY_CONNECTED", x, weight.copy(), None) for weight in weights]
+        if is_tied and own in weights:
+            results.append(build.op("GATHER", own.copy(), build.input("token", (1,), "INT32")))
+        graphs.append(build.finish(results))
+    model = Model(graphs)
+    size = stored_bytes(model)
+    circle.optimize(model)
+    assert kinds(model).count("MUL") == (2 if is_tied else 0)
+    assert stored_bytes(model) <= size
+
+
 def test_large_weights_are_changed_in_pieces_when_they_are_saved(tmp_path):
     weights = normal(1501, 1500) / 40
     shift = normal(1500, seed=1)

@@ -141,14 +141,22 @@ def _folds_into_users(scope: Scope, step: Step, result: Tensor, layers: Collecti
 
 
 def _before_rule(layers: Collection[Opcode], steps: Collection[Opcode]) -> Rule:
-    def plan(scope: Scope, layer: Operator) -> Change | None:
+    def folds_around(scope: Scope, layer: Operator) -> list[_Fold]:
         source = data_of(layer).producer
         while source and channels.is_move(scope, source):
             source = source.operands[0].producer
         with contextlib.suppress(Declined):
-            folds = _folds_before(scope, source, layers) if source and source.opcode in steps else []
-            return next((fold.change for fold in folds if fold.layer is layer), None)
-        return None
+            return _folds_before(scope, source, layers) if source and source.opcode in steps else []
+        return []
+
+    def wish(scope: Scope, layer: Operator) -> Change | None:
+        return next((fold.change for fold in folds_around(scope, layer) if fold.layer is layer), None)
+
+    def plan(scope: Scope, layer: Operator) -> Change | None:
+        """A step goes into all the layers that use it, or into none."""
+        others = Reweigher(wish)
+        is_possible = all(others.can_change(scope, fold.layer, fold.change) for fold in folds_around(scope, layer))
+        return wish(scope, layer) if is_possible else None
 
     reweigher = Reweigher(plan)
 

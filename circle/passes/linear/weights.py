@@ -79,6 +79,13 @@ class Reweigher:
         version = _TRANSPOSE_CONV_BIAS_VERSION if bias and layer.opcode is Opcode.TRANSPOSE_CONV else 1
         return build.changed(layer, *operands_with(layer, data or data_of(layer), weights, bias), version=version)
 
+    def can_change(self, scope: Scope, layer: Operator, change: Change) -> bool:
+        """Whether the change would leave no second copy of the weights."""
+        if change.scale is None and change.input_scale is None:
+            return True
+        key = (weights_of(layer).buffer, _kind(layer), change.of_weights())
+        return key in self._made or self._is_freed(scope, layer, change, weights_of, Change.of_weights)
+
     def _weights(self, build: Build, layer: Operator, change: Change) -> Tensor:
         weights = weights_of(layer)
         factors = _factors(build.scope, layer, change)
@@ -86,7 +93,7 @@ class Reweigher:
             return weights
         source = streaming.stored_bytes(weights)
         key = (source, _kind(layer), change.of_weights())
-        if key not in self._made and not self._is_freed(build.scope, layer, change, weights_of, Change.of_weights):
+        if not self.can_change(build.scope, layer, change):
             raise Declined(f"'{weights.name}' is also used elsewhere, and would be stored twice")
         _require_float(weights)
         buffer = self._made.setdefault(key, streaming.scaled(weights, factors))
@@ -113,6 +120,9 @@ class Reweigher:
                 return False
             holders = [operand for operand in reader.operands if operand.buffer is constant.buffer]
             if holders != [operand_of(reader)] or _kind(reader) != _kind(layer):
+                return False
+            bias = bias_of(reader)
+            if reader is not layer and bias and scope.value(bias) is None:
                 return False
             planned = change if reader is layer else self._plan(scope, reader)
             if planned is None or effect_of(planned) != effect_of(change):
