@@ -56,8 +56,10 @@ def _require_imitable(op: Operator) -> None:
     has_state = any(tensor.is_variable for tensor in quantized)
     if declaration is None or has_state or declaration.gives_raw_sums(op) or op.opcode is Opcode.CAST:
         raise CircleError(f"the quantized {op.kind} '{op.name}' has no float form")
-    if any(not bias.is_constant and bias.dtype is not FLOAT for bias in declaration.inputs_in_role(op, "b")):
-        raise CircleError(f"the integer bias of {op.kind} '{op.name}' is computed, and has no float form")
+    for position, tensor in enumerate(op.inputs):
+        # An integer bias, say, has a meaning that its own parameters do not give to a DEQUANTIZE.
+        if tensor and not tensor.is_constant and Operand(op, declaration, position, tensor).read_as is not tensor:
+            raise CircleError(f"'{tensor.name}' is computed, so the quantized {op.kind} '{op.name}' has no float form")
 
 
 class _Imitator:

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from circle.ir.opcodes import Opcode
 from circle.quantization.integer.coding import Precision, parse_granularity, parse_type
 from circle.quantization.integer.config import read_config
 from circle.quantization.integer.conventions import Conventions
 from circle.quantization.integer.quantizer import Request
 from circle.quantization.integer.ranges import parse_method
 from circle.quantization.overrides import Config
+from circle.schema import TensorType
 from circle.targets import find_target
+
+# The runtimes' fast UINT8 kernels take one scale. With one for each channel, onert's CONV_2D is ten times slower.
+_COARSE_IN_UINT8 = (Opcode.CONV_2D, Opcode.FULLY_CONNECTED)
 
 
 class IntegerOptions(NamedTuple):
@@ -21,13 +26,15 @@ class IntegerOptions(NamedTuple):
 
     def request(self, activations: str, config: Config | None, target: str | None) -> Request:
         layers = read_config(config)
-        granularity = self.granularity or layers.default_granularity or "channel"
+        dtype = parse_type(activations)
+        granularity = self.granularity or layers.default_granularity
         return Request(
-            Precision(parse_type(activations), parse_granularity(granularity)),
+            Precision(dtype, parse_granularity(granularity or "channel")),
             parse_method(self.ranges or "least-error"),
             Conventions(),
             layers,
             self.input_type or "float32",
             self.output_type or "float32",
             None if target is None else find_target(target),
+            _COARSE_IN_UINT8 if target and dtype is TensorType.UINT8 and not granularity else (),
         )

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from circle.analysis.facts import Facts
 from circle.ir import Graph, Model, copy_model
 from circle.ir.metadata import drop_positional_metadata
+from circle.ir.opcodes import Opcode
 from circle.passes.cleanup.folding import FOLD_CONSTANTS
 from circle.passes.pipeline import run_passes
 from circle.quantization.integer import cautions
@@ -44,6 +45,13 @@ class Request(NamedTuple):
     input_type: str
     output_type: str
     target: Target | None = None
+    # The operators whose weights have one scale, unless the config says otherwise.
+    coarse: Sequence[Opcode] = ()
+
+    def precisions(self, model: Model) -> Precisions:
+        coarse = self.precision._replace(is_per_channel=False)
+        exceptions = {op: coarse for op in model.all_operators() if op.opcode in self.coarse}
+        return choose_precisions(model, self.precision, exceptions | self.config.precisions(model, self.precision))
 
 
 def quantize_to_integers(model: Model, request: Request, series: Sequence[Series], stage: Progress) -> IntegerReport:
@@ -57,7 +65,7 @@ def quantize_to_integers(model: Model, request: Request, series: Sequence[Series
         report.repairs += journal.summary_lines()
     interfaces = choose_interfaces(work, request.input_type, request.output_type)
     report.warnings += _uncalibrated_entries(work, series, interfaces)
-    precisions = choose_precisions(work, request.precision, request.config.precisions(work, request.precision))
+    precisions = request.precisions(work)
     measurements = _measure(work, request, precisions, series, stage)
     builder = ModelBuilder(work, Constants(request.conventions), request.conventions.keeps_output_names)
     assignment = _settle(request, precisions, measurements, interfaces, builder)
