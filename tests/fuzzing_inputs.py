@@ -177,6 +177,7 @@ def text(data):
             sample.inputs_for(series.entry)
 
 
+@reader(_json(VOCABULARY))
 def vocabulary(data):
     tokenizer = Tokenizer(written("tokenizer.json", data))
     tokenizer.decode([*tokenizer.encode("ab a c"), *tokenizer.end_tokens()])

@@ -1,5 +1,6 @@
 """Damaged and foreign files get one clear line, in every command."""
 
+import json
 import os
 import random
 import re
@@ -15,6 +16,7 @@ import circle
 from circle import schema
 from circle.files.writer import Writer
 from circle.support import limits
+from circle.support.tokenizer import Tokenizer
 
 MUTATIONS = int(os.environ.get("MUTATIONS", "1500"))
 BINARY = ("model", "npz", "npz_folder", "hdf5", "raw_folder")
@@ -61,6 +63,17 @@ def test_mutations_give_a_result_or_a_circle_error(kind, monkeypatch):
     count = MUTATIONS // 5 if kind in fuzzing_inputs.READERS else MUTATIONS
     outcomes = {read(mutated(rng.choice(seeds), kind, rng)) for _ in range(count)}
     assert outcomes == {True, False}
+
+
+def test_a_token_id_past_the_limit(tmp_path):
+    (tmp_path / "tokenizer.json").write_text(json.dumps({"model": {"vocab": {"a": limits.TOKEN_IDS}}}))
+    with pytest.raises(circle.CircleError, match="ids must be below"):
+        Tokenizer(tmp_path)
+
+
+def test_a_config_that_repeats_a_key(tmp_path):
+    (tmp_path / "c.json").write_text('{"*": "int4", "*": "int8"}')
+    assert "given twice" in refusal("circle-quantize", LLAMA, tmp_path / "out", "--config", tmp_path / "c.json")
 
 
 def every_command(path, out):

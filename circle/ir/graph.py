@@ -221,6 +221,8 @@ class Graph:
         self._tensors: dict[Tensor, None] = {}
         self._operators: dict[Operator, None] = {}
         self._inputs: tuple[Tensor, ...] = ()
+        # They join the tuple when it is next read: a new one for each would take quadratic time.
+        self._added_inputs: list[Tensor] = []
         self._outputs: tuple[Tensor, ...] = ()
 
     @property
@@ -233,6 +235,9 @@ class Graph:
 
     @property
     def inputs(self) -> tuple[Tensor, ...]:
+        if self._added_inputs:
+            self._inputs += tuple(self._added_inputs)
+            self._added_inputs.clear()
         return self._inputs
 
     @property
@@ -243,7 +248,7 @@ class Graph:
         return item in self._operators or item in self._tensors
 
     def set_interface(self, inputs: Iterable[Tensor], outputs: Iterable[Tensor]) -> None:
-        for tensor in self._inputs + self._outputs:
+        for tensor in self.inputs + self._outputs:
             tensor.is_input = tensor.is_output = False
         self._inputs = tuple(inputs)
         self._outputs = tuple(outputs)
@@ -251,6 +256,11 @@ class Graph:
             self.add_tensor(tensor).is_input = True
         for tensor in self._outputs:
             self.add_tensor(tensor).is_output = True
+
+    def add_input(self, tensor: Tensor) -> Tensor:
+        self._added_inputs.append(self.add_tensor(tensor))
+        tensor.is_input = True
+        return tensor
 
     def add_tensor(self, tensor: Tensor) -> Tensor:
         self._tensors[tensor] = None

@@ -38,6 +38,7 @@ class Tokenizer:
         self._path = _vocabulary_path(os.fspath(source))
         description = _read_object(self._path) | {"padding": None, "truncation": None}
         with about(self._path), _as_error("not a tokenizer.json"):
+            _require_small_ids(description)
             parsed = library.Tokenizer.from_str(json.dumps(description))
             # From release 1.0 on, a tokenizer encodes only once it is compiled.
             self._tokenizer = parsed.compile() if hasattr(parsed, "compile") else parsed
@@ -152,6 +153,15 @@ def _read_object(path: str) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise CircleError(f"{path}: not a tokenizer's file: it holds no JSON object")
     return content
+
+
+def _require_small_ids(description: dict[str, Any]) -> None:
+    vocabulary = description.get("model", {}).get("vocab")
+    ids = list(vocabulary.values()) if isinstance(vocabulary, dict) else []
+    ids += [token.get("id") for token in description.get("added_tokens") or []]
+    for number in ids:
+        if isinstance(number, int | float) and number >= limits.TOKEN_IDS:
+            raise CircleError(f"it has the id {number:,}; ids must be below {limits.TOKEN_IDS:,}")
 
 
 def _mark(settings: dict[str, Any], name: str) -> str | None:
