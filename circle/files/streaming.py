@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import BinaryIO, NamedTuple
 
@@ -33,65 +33,96 @@ def write_pieces(pieces: Pieces, output: BinaryIO, progress: Progress | None = N
         if progress:
             progress(written, total)
 
-    in_any_order = total > _LARGE_FILE_BYTES and hasattr(os, "posix_fallocate") and output.seekable()
-    if in_any_order:
+    if total > _LARGE_FILE_BYTES and hasattr(os, "posix_fallocate") and output.seekable():
         # Asking for all blocks at once is faster. If the disk is full, writing will say so too.
         with suppress(OSError):
             os.posix_fallocate(output.fileno(), 0, total)
-    postponed = _write_in_order(pieces, output, report, postpone_large=in_any_order)
+        _TwoThreads(pieces, output, report).write()
+    else:
+        _write_in_order(pieces, output, report)
     output.flush()
-    if postponed:
-        _copy_in_two_threads(postponed, output.fileno(), lambda: report(max(total - len(postponed) * CHUNK_BYTES, 0)))
     report(total)
 
 
-def _write_in_order(
-    pieces: Pieces, output: BinaryIO, report: Callable[[int], None], *, postpone_large: bool
-) -> deque[_Chunk]:
-    """Write the pieces, and return the chunks for which only room was left."""
-    postponed: deque[_Chunk] = deque()
-    position = 0
-    produced = 0
+def _write_in_order(pieces: Pieces, output: BinaryIO, report: Callable[[int], None]) -> None:
+    written = 0
     for piece in pieces:
-        if not isinstance(piece, Buffer):
-            output.write(piece)
-        elif isinstance(piece, PromisedBuffer):
-            # Its bytes come only in order, and making them is the slow part.
-            output.writelines(piece.chunks())
-            produced += len(piece)
-            report(produced)
-        elif postpone_large and len(piece) > _LARGE_PIECE_BYTES:
-            postponed.extend(_Chunk(piece, start, position + start) for start in range(0, len(piece), CHUNK_BYTES))
-            output.seek(position + len(piece))
-        else:
-            output.writelines(piece.chunks())
-        position += len(piece)
-    return postponed
+        _write(piece, output)
+        written += len(piece)
+        if isinstance(piece, PromisedBuffer):
+            report(written)
 
 
-def _copy_in_two_threads(chunks: deque[_Chunk], descriptor: int, report: Callable[[], object]) -> None:
-    """One thread reads while the other writes."""
-    failures: list[BaseException] = []
+def _write(piece: bytes | Buffer, output: BinaryIO) -> None:
+    output.writelines(piece.chunks() if isinstance(piece, Buffer) else [piece])
 
-    def copy(after_each: Callable[[], object]) -> None:
-        scratch = memoryview(bytearray(CHUNK_BYTES))  # Reused, so that it stays in the cache.
+
+class _TwoThreads:
+    """A helper copies the large buffers. The caller writes the rest, with all that is promised, and then copies too."""
+
+    def __init__(self, pieces: Pieces, output: BinaryIO, report: Callable[[int], None]) -> None:
+        self._output = output
+        self._report = report
+        self._failures: list[BaseException] = []
+        self._chunks: deque[_Chunk] = deque()
+        # A promised buffer's bytes come only in order, and its maker may not expect another thread.
+        self._others: list[tuple[int, bytes | Buffer]] = []
+        position = 0
+        for piece in pieces:
+            size = len(piece)
+            if isinstance(piece, Buffer) and not isinstance(piece, PromisedBuffer) and size > _LARGE_PIECE_BYTES:
+                self._chunks.extend(_Chunk(piece, start, position + start) for start in range(0, size, CHUNK_BYTES))
+            else:
+                self._others.append((position, piece))
+            position += size
+        self._written_by_caller = 0
+        self._written_by_helper = 0
+
+    def write(self) -> None:
+        helper = threading.Thread(target=self._help)
+        helper.start()
         try:
-            while chunk := _next(chunks):
-                _write_at(descriptor, chunk.buffer.read(chunk.start, CHUNK_BYTES, scratch), chunk.position_in_file)
-                after_each()
-        except BaseException as failure:
-            failures.append(failure)
-            chunks.clear()
+            self._write_others()
+            for size in self._copy():
+                self._count(size)
+        finally:
+            self._chunks.clear()
+            helper.join()
+        if self._failures:
+            raise self._failures[0]
 
-    helper = threading.Thread(target=copy, args=[lambda: None])
-    helper.start()
-    try:
-        copy(report)
-    finally:
-        chunks.clear()
-        helper.join()
-    if failures:
-        raise failures[0]
+    def _help(self) -> None:
+        try:
+            for size in self._copy():
+                self._written_by_helper += size
+        except BaseException as failure:
+            self._failures.append(failure)
+            self._chunks.clear()
+
+    def _write_others(self) -> None:
+        end = 0
+        for position, piece in self._others:
+            if self._failures:
+                return
+            if position != end:
+                self._output.seek(position)
+            _write(piece, self._output)
+            end = position + len(piece)
+            self._count(len(piece))
+        self._output.flush()
+
+    def _copy(self) -> Iterator[int]:
+        """Copy chunks until none is left, and yield the size of each."""
+        scratch = memoryview(bytearray(CHUNK_BYTES))  # Reused, so that it stays in the cache.
+        while chunk := _next(self._chunks):
+            data = chunk.buffer.read(chunk.start, CHUNK_BYTES, scratch)
+            _write_at(self._output.fileno(), data, chunk.position_in_file)
+            yield len(data)
+
+    def _count(self, size: int) -> None:
+        self._written_by_caller += size
+        if size > _LARGE_PIECE_BYTES:
+            self._report(self._written_by_caller + self._written_by_helper)
 
 
 def _write_at(descriptor: int, data: bytes | memoryview, position: int) -> None:
