@@ -127,6 +127,9 @@ class Builder:
         return template.copy(name=name, buffer=None) if template else Tensor(name)
 
     def _operands(self, op: Operator, inputs: Sequence[Operand]) -> tuple[Tensor | None, ...]:
+        tensors = [each for each in inputs if each is None or isinstance(each, Tensor)]
+        if len(tensors) == len(inputs):
+            return tuple(tensors)
         declaration = declaration_of(op)
         data_positions = {i for i in range(len(inputs)) if declaration and declaration.role(i) in "TF"}
         # A bare number beside a tensor takes that tensor's type.

@@ -210,3 +210,20 @@ def test_composites_are_inlined_with_their_nested_calls_and_odd_results():
     assert [t.name for t in model.graph.outputs] == [t.name for t in original.graph.outputs]
     x = normal(3)
     assert_close(run(model, [x]), [x * [1, 2, 3], x, x * [1, 2, 3], x * [1, 4, 9]])
+
+
+def test_a_rule_that_never_settles_ends_with_a_warning():
+    model = addition("plain")
+    restless = on(Opcode.ADD)(lambda build, op: build.op(Opcode.ADD, *reversed(op.inputs)))
+    assert apply(model, restless).warnings == ["the passes were still making changes after 100 rounds"]
+    assert kinds(model) == ["ADD"]
+
+
+def test_what_one_sweep_leaves_undone_is_done_by_the_next():
+    def count_down(build, op):
+        (count,) = build.flat_value(op.inputs[1])
+        return build.op(Opcode.ADD, op.inputs[0], count - 1) if count else None
+
+    model, _ = single("ADD", (2,), np.array([200], np.float32))
+    journal = apply(model, on(Opcode.ADD)(count_down))
+    assert (journal.changes(), journal.warnings) == ({"test": 200}, [])

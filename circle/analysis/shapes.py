@@ -48,6 +48,8 @@ class ModelShapes:
             for op in graph.running_order():
                 self._infer(op)
                 called.update(op.subgraphs)
+        # No rewrite makes or replaces one of these.
+        self._unranked = {tensor for tensor, spec in self.specs.items() if spec.known_shape is None}
 
     def __getitem__(self, tensor: Tensor) -> Shape:
         return self.specs[tensor].shape
@@ -57,8 +59,8 @@ class ModelShapes:
 
     def is_proved(self, op: Operator) -> bool:
         """Whether the operator makes sense, and the rank of each of its tensors is known."""
-        shapes = [self.specs[tensor].known_shape for tensor in op.inputs + op.outputs if tensor]
-        return None not in shapes
+        unranked = self._unranked
+        return not unranked or (unranked.isdisjoint(op.inputs) and unranked.isdisjoint(op.outputs))
 
     def _take_stored_inputs(self, graph: Graph) -> None:
         any_rank = inputs_of_any_rank(graph)
@@ -72,8 +74,8 @@ class ModelShapes:
 
     def _infer(self, op: Operator) -> None:
         key = self._key(op)
-        if key in self._seen:
-            self.specs[op.outputs[0]] = self._seen[key]
+        if known := self._seen.get(key):
+            self.specs[op.outputs[0]] = known
             return
         results = self._results(op)
         self.specs.update(zip(op.outputs, results, strict=True))

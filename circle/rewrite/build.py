@@ -32,7 +32,7 @@ class Build(Builder):
         self.added: list[Operator] = []
         # What the rule wants the report to say of this rewrite.
         self.label = ""
-        self._stem = ""
+        self._rewritten: Operator | None = None
         self._spellings = spellings
         self._counts: dict[str, int] = {}
         self._shared: dict[Hashable, Tensor] = {}
@@ -43,10 +43,11 @@ class Build(Builder):
         self.scope = scope
         self.added = []
         self.label = ""
-        self._stem = op.name
+        self._rewritten = op
 
     def _name(self, wanted: str | None, kind: str) -> str:
-        name = stem = wanted or f"{self._stem}/{kind}"
+        owner = self._rewritten.name if self._rewritten else ""
+        name = stem = wanted or f"{owner}/{kind}"
         while name in self._names:
             self._counts[stem] = self._counts.get(stem, 0) + 1
             name = f"{stem}_{self._counts[stem]}"
@@ -58,8 +59,8 @@ class Build(Builder):
         tensor = make_constant("", values, dtype)
         buffer = tensor.buffer
         key = (tensor.dtype, tensor.shape, buffer and buffer.data)
-        if key in self._constants:
-            return self._constants[key]
+        if known := self._constants.get(key):
+            return known
         tensor.name = self._name(name, "constant")
         if buffer and len(buffer) > SMALL_CONSTANT_BYTES:
             tensor.buffer = self.scope.facts.new_buffers.setdefault(key, buffer)
@@ -147,7 +148,8 @@ class Build(Builder):
 
     def reshape_operator(self, x: Tensor, shape: Shape) -> Tensor:
         sizes = signature_of(shape)
-        return self.op(Opcode.RESHAPE, x, np.array(sizes, np.int32), new_shape=sizes)
+        operand = self.once(("sizes", shape), lambda: self.constant(np.array(sizes, np.int32)))
+        return self.op(Opcode.RESHAPE, x, operand, new_shape=sizes)
 
     def _reshape_keeping_unknowns(self, x: Tensor, shape: Shape) -> Tensor:
         own = self.scope.shape(x)

@@ -25,7 +25,10 @@ def remove_unused(facts: Facts, graph: Graph, candidates: Iterable[Operator]) ->
 
 
 def _is_used(facts: Facts, op: Operator) -> bool:
-    return any(tensor.consumers or facts.is_visible(tensor) for tensor in op.outputs)
+    for tensor in op.outputs:  # noqa: SIM110  A generator would double the time.
+        if tensor.consumers or facts.is_visible(tensor):
+            return True
+    return False
 
 
 def release_inputs(facts: Facts, graph: Graph, removed: Operator) -> list[Operator]:

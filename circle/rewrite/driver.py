@@ -16,6 +16,10 @@ from circle.rewrite.scope import Declined, Scope, are_scaled_alike, require
 
 # Judging a reader takes as long as it has operands. With more than this, each kind of change is judged once.
 _MANY_OPERANDS = 32
+# How often one sweep rewrites what it has itself made of one operator. What is left waits for the next sweep.
+_MOST_FOLLOW_UPS = 64
+
+_ScopedRule = tuple[Rule, Scope]
 
 
 class Outcome(NamedTuple):
@@ -55,28 +59,40 @@ class Driver:
         if not scoped:
             return []
         self._accepted_changes.clear()
-        everywhere = any(not rule.opcodes for rule, _ in scoped)
-        opcodes = {opcode for rule, _ in scoped for opcode in rule.opcodes}
-        pending = [op for op in reversed(self._graph.operators) if everywhere or op.opcode in opcodes]
-        outcomes = []
-        while pending:
-            op = pending.pop()
-            if op not in self._graph or not self._facts.is_understood(op):
-                continue
-            for rule, scope in scoped:
-                if rule.opcodes and op.opcode not in rule.opcodes:
-                    continue
-                outcome = self._try(rule, scope, op)
-                if outcome is None:
-                    continue
-                outcomes.append(outcome)
-                if outcome.applied:
-                    pending += reversed(self._build.added)
-                    break
+        operators = self._graph.operators
+        if all(rule.opcodes for rule, _ in scoped):
+            opcodes = {opcode for rule, _ in scoped for opcode in rule.opcodes}
+            operators = [op for op in operators if op.opcode in opcodes]
+        outcomes: list[Outcome] = []
+        for op in operators:
+            if self._rewrite(op, scoped, outcomes):
+                self._follow_up(scoped, outcomes)
         if any(outcome.applied for outcome in outcomes):
             self._graph.sort()
             self._present = {op.opcode for op in self._graph.operators}
         return outcomes
+
+    def _rewrite(self, op: Operator, scoped: Sequence[_ScopedRule], outcomes: list[Outcome]) -> bool:
+        """Try the rules until one applies, and say whether one did."""
+        if op not in self._graph or not self._facts.is_understood(op):
+            return False
+        for rule, scope in scoped:
+            if rule.opcodes and op.opcode not in rule.opcodes:
+                continue
+            if outcome := self._try(rule, scope, op):
+                outcomes.append(outcome)
+                if outcome.applied:
+                    return True
+        return False
+
+    def _follow_up(self, scoped: Sequence[_ScopedRule], outcomes: list[Outcome]) -> None:
+        """Try the rules on what the last rewrite has added, and on what they add in turn."""
+        pending = self._build.added[::-1]
+        made = 0
+        while pending and made < _MOST_FOLLOW_UPS:
+            if self._rewrite(pending.pop(), scoped, outcomes):
+                made += 1
+                pending += reversed(self._build.added)
 
     def _could_apply(self, rule: Rule) -> bool:
         return all(not wanted or not wanted.isdisjoint(self._present) for wanted in (rule.opcodes, rule.needs))
@@ -86,21 +102,18 @@ class Driver:
             return None
         build = self._build
         build.start(scope, op)
-        name = op.name
+        outcome = None
         try:
-            is_applied = self._apply(rule, scope, op)
-            outcome = Outcome(self._graph, op, name, True, build.label) if is_applied else None
+            result = rule.apply(build, op)
+            if result is not None and self._apply(rule, scope, op, _by_output(op, result)):
+                outcome = Outcome(self._graph, op, op.name, True, build.label)
         except Declined as reason:
-            outcome = Outcome(self._graph, op, name, False, str(reason), isinstance(reason, _Vetoed))
+            outcome = Outcome(self._graph, op, op.name, False, str(reason), isinstance(reason, _Vetoed))
         if build.added:
             remove_unused(self._facts, self._graph, build.added)
         return outcome
 
-    def _apply(self, rule: Rule, scope: Scope, op: Operator) -> bool:
-        result = rule.apply(self._build, op)
-        if result is None:
-            return False
-        replacements = _by_output(op, result)
+    def _apply(self, rule: Rule, scope: Scope, op: Operator, replacements: Mapping[Tensor, Tensor]) -> bool:
         replaced = list(dict.fromkeys(old.producer for old in replacements if old.producer))
         for each in replaced:
             if obstacle := scope.obstacle(each):
@@ -182,9 +195,11 @@ def _reading(reader: Operator, replacements: Mapping[Tensor, Tensor]) -> Operato
 
 
 def _by_output(op: Operator, result: Tensor | Sequence[Tensor] | Mapping[Tensor, Tensor]) -> Mapping[Tensor, Tensor]:
-    if isinstance(result, Mapping):
+    if isinstance(result, Tensor):
+        result = [result]
+    elif isinstance(result, Mapping):
         return result
-    return dict(zip(op.outputs, [result] if isinstance(result, Tensor) else result, strict=True))
+    return dict(zip(op.outputs, result, strict=True))
 
 
 def _says_as_much(shape: Shape, known: Shape) -> bool:

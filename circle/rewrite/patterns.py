@@ -24,17 +24,17 @@ _CONSTANT_TOLERANCE = 1e-5
 
 
 class Match(NamedTuple):
-    """A match so far. One with a `fault` goes on matching, so that it can be reported as a near miss."""
+    """A match so far. It goes on past a wrong number or an obstacle, so that it can be reported as a near miss."""
 
     scope: Scope
     bound: dict[str, Any]
     ops: tuple[Operator, ...] = ()
-    fault: str | None = None
+    wrong_number: str | None = None
     # The operators whose fused activation the pattern names.
     activated: tuple[Operator, ...] = ()
 
     def binding(self, name: str, value: object) -> Match:
-        return Match(self.scope, {**self.bound, name: value}, self.ops, self.fault, self.activated)
+        return Match(self.scope, {**self.bound, name: value}, self.ops, self.wrong_number, self.activated)
 
     def agreeing(self, name: str, value: object) -> Iterator[Match]:
         """This match with `name` bound to `value`, unless it is bound to something else."""
@@ -42,12 +42,18 @@ class Match(NamedTuple):
             yield self.binding(name, value)
 
     def through(self, op: Operator) -> Match:
-        return Match(self.scope, self.bound, (*self.ops, op), self.fault or self.scope.obstacle(op), self.activated)
+        return Match(self.scope, self.bound, (*self.ops, op), self.wrong_number, self.activated)
+
+    def fault(self) -> str | None:
+        obstacles = filter(None, map(self.scope.obstacle, self.ops))
+        return next(obstacles, self.wrong_number)
 
 
 class Pattern:
     # The opcodes that can produce a match, where the pattern is at the top of a rule.
     roots: tuple[Opcode, ...] = ()
+    # A tensor can match only if one of these produces it. None if any tensor might.
+    producers: frozenset[Opcode] | None = None
 
     def match(self, tensor: Tensor, so_far: Match) -> Iterator[Match]:
         raise NotImplementedError
@@ -150,8 +156,8 @@ class Number(Pattern):
         wanted = 1 / self.wanted if self.inverted else self.wanted
         if _stands_for(number, wanted, tensor):
             yield so_far
-        elif not so_far.fault:
-            yield so_far._replace(fault=f"'{tensor.name}' is {number:.7g}, not {wanted:.7g}")
+        elif not so_far.wrong_number:
+            yield so_far._replace(wrong_number=f"'{tensor.name}' is {number:.7g}, not {wanted:.7g}")
 
     def inverse(self) -> Pattern:
         return Number(self.wanted, inverted=not self.inverted)
@@ -203,6 +209,7 @@ class Op(Pattern):
             self.custom_code = opcodes
             opcodes = Opcode.CUSTOM
         self.roots = (opcodes,) if isinstance(opcodes, Opcode) else tuple(opcodes)
+        self.producers = frozenset(self.roots)
         self.operands = [_pattern(operand) for operand in operands if not isinstance(operand, EllipsisType)]
         self.takes_more = len(self.operands) < len(operands)
         self.name = name
@@ -214,15 +221,22 @@ class Op(Pattern):
             return
         if self.custom_code and op.custom_code != self.custom_code:
             return
-        if any(op.inputs[len(self.operands) :]) and not self.takes_more:
-            return
-        if not so_far.scope.is_understood(op):
+        if not self._could_take(op.inputs) or not so_far.scope.is_understood(op):
             return
         with_options = self._with_options(op, so_far.through(op))
         if with_options:
             yield from _match_all(self.operands, op.inputs, with_options)
 
+    def _could_take(self, inputs: Sequence[Tensor | None]) -> bool:
+        """A quick look at the operands, which rules out most operators before anything is bound."""
+        for pattern, tensor in zip(self.operands, inputs):  # noqa: B905  The keyword would double the time.
+            if pattern.producers and tensor and not (tensor.producer and tensor.producer.opcode in pattern.producers):
+                return False
+        return self.takes_more or not any(inputs[len(self.operands) :])
+
     def _with_options(self, op: Operator, so_far: Match) -> Match | None:
+        if not self.name and not self.options:
+            return so_far
         bindings: list[tuple[str, object]] = [(self.name, op)] if self.name else []
         for option, wanted in self.options.items():
             if isinstance(wanted, Option):
@@ -247,6 +261,8 @@ class AnyOf(Pattern):
     def __init__(self, *choices: Pattern) -> None:
         self.choices = choices
         self.roots = tuple([opcode for choice in choices for opcode in choice.roots])
+        if all(choice.producers for choice in choices):
+            self.producers = frozenset([opcode for choice in choices for opcode in choice.producers or ()])
 
     def match(self, tensor: Tensor, so_far: Match) -> Iterator[Match]:
         for choice in self.choices:
@@ -289,6 +305,7 @@ class Product(Pattern):
     """Factors multiplied in any order and grouping, also as a division, a SQUARE or a POW."""
 
     roots = (Opcode.MUL, Opcode.DIV)
+    producers = frozenset((*roots, Opcode.POW, Opcode.SQUARE))
 
     def __init__(self, factors: Sequence[Pattern]) -> None:
         self.factors: list[Pattern] = []
@@ -360,15 +377,17 @@ def _rewrite_first_match(
 ) -> Replacement:
     reason = None
     for match in pattern.match(root.outputs[0], Match(build.scope, {})):
+        if fault := match.fault():
+            reason = reason or Declined(fault)
+            continue
         try:
-            _require_clean(match, root)
+            _require_unshared(match, root)
             if activations:
                 return _rewrite_with_activations(rewrite, build, match, root)
             return rewrite(build, **match.bound)
         except Declined as declined:
-            # The reason of a match that got as far as the function says the most.
-            if reason is None or not match.fault:
-                reason = declined
+            # The reason of a match without a fault says the most.
+            reason = declined
     if reason:
         raise reason
     return None
@@ -386,9 +405,7 @@ def _rewrite_with_activations(
     return with_activation(build, result, fused_activation(root))
 
 
-def _require_clean(match: Match, root: Operator) -> None:
-    if match.fault:
-        raise Declined(match.fault)
+def _require_unshared(match: Match, root: Operator) -> None:
     for op in match.ops:
         tensor = op.outputs[0]
         is_read_outside = any(reader not in match.ops for reader in tensor.consumers)

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 import re
 import struct
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from enum import Enum, IntEnum, auto
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
@@ -91,13 +92,24 @@ class Table:
     FIELDS: ClassVar[tuple[Field, ...]] = ()
 
     def __init__(self, **values: Any) -> None:
-        fields = {field.name: field for field in self.FIELDS}
+        fields = self._fields_by_name()
         for name, value in values.items():
             if name not in fields:
                 owner = type(self).__name__
                 raise CircleError(f"{owner} has no field '{name}'{suggestion(name, fields)}")
             if value is not None:
                 self.__dict__[name] = _checked(fields[name], value)
+
+    @classmethod
+    @functools.cache
+    def _fields_by_name(cls) -> dict[str, Field]:
+        return {field.name: field for field in cls.FIELDS}
+
+    @classmethod
+    @functools.cache
+    def _getter_of_values(cls) -> Callable[[Table], Hashable]:
+        names = cls._fields_by_name()
+        return operator.attrgetter(*names) if names else lambda _: ()
 
     @classmethod
     def trusted(cls, values: dict[str, Any]) -> Self:
@@ -107,14 +119,16 @@ class Table:
         return table
 
     def replace(self, **changes: Any) -> Self:
+        if not changes:
+            return self
         kept = {name: value for name, value in self.__dict__.items() if name not in changes}
         return self.trusted(kept | type(self)(**changes).__dict__)
 
     def as_dict(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in self.FIELDS}
 
-    def _values(self) -> tuple[Any, ...]:
-        return tuple([getattr(self, field.name) for field in self.FIELDS])
+    def _values(self) -> Hashable:
+        return self._getter_of_values()(self)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError(f"{type(self).__name__} is immutable; use replace({name}=...)")
@@ -139,7 +153,7 @@ class UnknownTable(Table):
     union: str = ""
     tag: int = 0
 
-    def _values(self) -> tuple[Any, ...]:
+    def _values(self) -> Hashable:
         return self.union, self.tag
 
 
@@ -148,12 +162,19 @@ def _checked(field: Field, value: Any) -> Any:
         if field.kind is Kind.SCALAR:
             return _scalar(field, value)
         if field.kind is Kind.VECTOR:
-            return tuple([_scalar(field, element) for element in value])
+            return _vector(field, tuple(value))
         if field.kind is Kind.BYTES:
             return bytes(value)
         return tuple(value) if field.kind is Kind.TABLES else value
     except (struct.error, TypeError, ValueError, OverflowError):
         raise CircleError(f"'{field.name}' cannot hold {value!r:.60}") from None
+
+
+def _vector(field: Field, elements: tuple[Any, ...]) -> tuple[Any, ...]:
+    if field.enum:
+        return tuple([_scalar(field, element) for element in elements])
+    layout = f"<{len(elements)}{field.code}"
+    return struct.unpack(layout, struct.pack(layout, *elements))
 
 
 def _scalar(field: Field, value: Any) -> Any:
