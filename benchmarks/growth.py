@@ -21,7 +21,7 @@ from measuring import Row, Usage, remove
 
 import circle
 
-_ROUNDS = 3
+_ROUNDS = 2
 
 
 def many_inputs(count: int) -> circle.Model:
@@ -84,12 +84,12 @@ class Form(NamedTuple):
 
 
 _FORMS = [
-    Form("inputs", many_inputs, 500),
-    Form("equal operands", many_copies, 500),
-    Form("operands that fold", many_leftovers, 500),
-    Form("transposed operands", many_transposes, 500),
-    Form("outputs", many_outputs, 500),
-    Form("signatures", many_signatures, 500),
+    Form("inputs", many_inputs, 300),
+    Form("equal operands", many_copies, 300),
+    Form("operands that fold", many_leftovers, 300),
+    Form("transposed operands", many_transposes, 300),
+    Form("outputs", many_outputs, 300),
+    Form("signatures", many_signatures, 300),
 ]
 # In this order: the parts are written before they run.
 _COMMANDS = {
