@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import configparser
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ from circle.ir import Graph, Operator
 from circle.ir.naming import full_name
 from circle.ir.opcodes import Opcode, find_opcode, plain
 from circle.support.errors import CircleError, StrPath, about, nearest, suggestion
+from circle.support.ini import parse_ini
 from circle.support.text import read_text
 
 # The name becomes part of a file's name.
@@ -96,35 +96,22 @@ def _unmatched(rules: Mapping[str, str], known: Collection[str]) -> list[str]:
     return [f"the rule for '{key}' matches no operator{suggestion(key, known)}" for key in rules if key not in known]
 
 
-class _Parser(configparser.RawConfigParser):
-    def optionxform(self, optionstr: str) -> str:
-        return _unquoted(optionstr)  # Operator names keep their letter case.
-
-
 def _unquoted(text: str) -> str:
     match = _QUOTED.fullmatch(text.strip())
     return match[2].strip() if match else text.strip()
 
 
 def _sections(text: str) -> dict[str, dict[str, str]]:
-    parser = _Parser(delimiters=("=",), default_section="\n", inline_comment_prefixes=("#", ";"))
-    try:
-        # An indented line is a line of its own here, not the rest of the value above it.
-        parser.read_string("\n".join(line.strip() for line in text.split("\n")))
-    except configparser.MissingSectionHeaderError as error:
-        raise CircleError(f"line {error.lineno}: expected a section such as [partition]") from None
-    except configparser.ParsingError as error:
-        raise CircleError(f"line {error.errors[0][0]}: expected NAME=VALUE") from None
-    except (configparser.DuplicateOptionError, configparser.DuplicateSectionError) as error:
-        raise CircleError(f"line {error.lineno}: '{getattr(error, 'option', error.section)}' is given twice") from None
+    # An indented line is a line of its own here, not the rest of the value above it.
+    lines = [line.strip() for line in text.split("\n")]
     sections: dict[str, dict[str, str]] = {}
-    for name in parser.sections():
+    for name, values in parse_ini(lines, "partition", delimiters="=", key_of=_unquoted).items():
         key = name.strip().lower()
         if key not in map(str.lower, _SECTIONS):
             raise CircleError(f"unknown section [{name}]{suggestion(name, _SECTIONS)}")
         if key in sections:
             raise CircleError(f"[{name}] is given twice")
-        sections[key] = {option: _unquoted(value) for option, value in parser.items(name)}
+        sections[key] = {option: _unquoted(value) for option, value in values.items()}
     return sections
 
 
