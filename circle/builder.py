@@ -184,8 +184,7 @@ class GraphBuilder(Builder):
         """An input of the graph. None or -1 is an unknown dimension."""
         dims = tuple([None if size is None or size < 0 else int(size) for size in shape])
         tensor = Tensor(self._name(name, "input"), TensorType.parse(dtype), dims, has_rank=not dims)
-        self.graph.set_interface([*self.graph.inputs, tensor], self.graph.outputs)
-        return tensor
+        return self.graph.add_input(tensor)
 
     def finish(self, outputs: Sequence[Tensor]) -> Graph:
         self.graph.set_interface(self.graph.inputs, outputs)
