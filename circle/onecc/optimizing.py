@@ -7,7 +7,7 @@ from circle.files.importer import load
 from circle.onecc.settings import Section
 from circle.onecc.steps import Console, Step
 from circle.optimizer import SINGLE_BATCH, optimize
-from circle.passes import O1, OPPOSITES, PASSES, flag_of, select_passes
+from circle.passes import O1, OPPOSITES, flag_of, select_passes
 from circle.passes.rope.stages import FUSE_ROPE
 from circle.passes.transformer.norms import FUSE_GAMMA, FUSE_RMS_NORM
 from circle.support.errors import about
@@ -17,6 +17,7 @@ _NOT_IN_ONES_O1 = {FUSE_ROPE.flag, FUSE_RMS_NORM.flag, FUSE_GAMMA.flag}
 # What its O1 has beyond ours.
 _ALSO_IN_ONES_O1 = (
     "fold-add-v2",
+    "fold-cast",
     "fold-densify",
     "fold-dequantize",
     "fold-dwconv",
@@ -24,6 +25,7 @@ _ALSO_IN_ONES_O1 = (
     "fold-mul",
     "fold-sparse-to-dense",
     "forward-reshape-to-unaryop",
+    "forward-transpose-op",
     "fuse-horizontal-fc-layers",
     "fuse-instnorm",
     "fuse-mean-with-mean",
@@ -31,6 +33,7 @@ _ALSO_IN_ONES_O1 = (
     "fuse-prelu",
     "fuse-rsqrt",
     "fuse-slice-with-tconv",
+    "fuse-transpose-with-mean",
     "replace-non-const-fc-with-batch-matmul",
     "replace-with-fc-gelu-fc",
     "resolve-customop-add",
@@ -79,6 +82,6 @@ def _flags(section: Section) -> list[str]:
     select_passes([flag for flag in named if flag != SINGLE_BATCH])
     if not has_group:
         return named
-    group = [each.flag for each in O1] + [flag for flag in _ALSO_IN_ONES_O1 if flag in PASSES]
+    group = [*(each.flag for each in O1), *_ALSO_IN_ONES_O1]
     left_out = {*_NOT_IN_ONES_O1, *switches, *map(OPPOSITES.get, named)}
     return named + [flag for flag in group if flag not in left_out]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import configparser
 import math
 import os
 import re
@@ -10,6 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from circle.support import limits
 from circle.support.errors import CircleError, StrPath, about, nearest, suggestion
+from circle.support.ini import parse_ini
 from circle.support.text import read_text
 
 _TRUE = ("true", "yes", "on", "y", "1")
@@ -122,11 +122,6 @@ def _unquoted(value: str) -> str:
     return value[1:-1] if is_quoted else value
 
 
-class _Parser(configparser.RawConfigParser):
-    def optionxform(self, optionstr: str) -> str:
-        return optionstr
-
-
 def read_sections(path: StrPath) -> dict[str, Section]:
     """By their names in lower case."""
     text = read_text(path, limits.CFG_BYTES)
@@ -137,19 +132,9 @@ def read_sections(path: StrPath) -> dict[str, Section]:
 
 
 def _parse(text: str) -> dict[str, dict[str, str]]:
-    parser = _Parser(default_section="\n", inline_comment_prefixes=("#", ";"))
-    try:
-        parser.read_string("\n".join(_lines(text)))
-    except configparser.MissingSectionHeaderError as error:
-        raise CircleError(f"line {error.lineno}: expected a section such as [onecc]") from None
-    except configparser.ParsingError as error:
-        raise CircleError(f"line {error.errors[0][0]}: expected KEY=VALUE") from None
-    except (configparser.DuplicateOptionError, configparser.DuplicateSectionError) as error:
-        raise CircleError(f"line {error.lineno}: '{getattr(error, 'option', error.section)}' is given twice") from None
     sections: dict[str, dict[str, str]] = {}
-    for title in parser.sections():
+    for title, values in parse_ini(_lines(text), "onecc").items():
         name = key_of(title).replace("_", "-")
-        values = dict(parser[title])
         if name in sections or len(set(map(key_of, values))) < len(values):
             raise CircleError(f"[{title}], or a key in it, is given twice")
         sections[name] = values
