@@ -91,6 +91,12 @@ def test_a_move_goes_forward_by_name_unless_it_has_another_use(flag, move, opera
     assert kinds(model) == ([move, "ABS"] if is_shared else ["ABS", move])
 
 
+def test_a_transpose_of_one_element_goes_forward_once():
+    build, x = start((1, 1))
+    model = build.model([build.op("TRANSPOSE", build.op("ABS", build.op("TRANSPOSE", x, [1, 0])), [0, 1])])
+    assert circle.optimize(model, "forward-transpose-op").changes == {"forward-transpose-op": 1}
+
+
 def convolve(build, x, stride):
     return build.op("CONV_2D", x, normal(2, 3, 3, 8), normal(2), padding="VALID", stride_h=stride, stride_w=stride)
 

@@ -127,7 +127,10 @@ class _Relayout:
         return {old: new for op in self._region for old, new in self._exits(op).items()}
 
     def _entering(self, x: Tensor) -> Tensor:
-        if x not in self._new and product(self._build.scope.shape(x)) != 1:
+        shape = self._build.scope.shape(x)
+        # One number broadcasts alike in every order.
+        stays = product(shape) == 1 and (x.is_constant or len(shape) != len(self._order))
+        if x not in self._new and not stays:
             move = _transposed_constant if x.is_constant else transposed
             self._new[x] = move(self._build, x, self._order)
         return self._new.get(x, x)
@@ -223,11 +226,15 @@ def _sinking_rule(*opcodes: Opcode) -> Rule:
         """One step toward the outputs, whether that pays or not. It never adds an operator."""
         scope = build.scope
         computed = [x for x in op.operands if not x.is_constant]
-        sources = [scope.producer(x, Opcode.TRANSPOSE) if scope.only_reader(x) else None for x in computed]
-        orders = [source and permutation(scope.specs, source) for source in sources]
-        if len(op.outputs) > 1 or not orders or not orders[0] or orders.count(orders[0]) < len(orders):
+        if len(op.outputs) > 1 or not all(
+            scope.only_reader(x) and scope.producer(x, Opcode.TRANSPOSE) for x in computed
+        ):
             return None
-        order = inverse(orders[0])
+        origins = [origin_of(scope, x) for x in computed]
+        orders = {inverse(origin.order) for origin in origins if origin}
+        if None in origins or len(orders) != 1:
+            return None
+        (order,) = orders
         reordered = _reordered(scope, op, order)
         if reordered is None or not set(computed).issubset(_data(op, reordered)):
             return None
