@@ -65,6 +65,9 @@ def _interface(model, treatment):
 
     def describe(tensor):
         shape = None if treatment.pins_shapes else tensor.shape
+        if shape and tensor.is_output and treatment.target == "onert":
+            # For onert, an unknown size of an output may be stored as 1.
+            shape = tuple(1 if size is None else size for size in shape)
         return tensor.name, tensor.dtype, shape, tensor.quantization
 
     found = []
