@@ -15,7 +15,7 @@ from circle.ir.opcodes import Opcode
 from circle.ir.quantization import round_half_away, saturated
 from circle.ops.portability import Portability, always, when_finite, without_nan
 from circle.ops.registry import DECLARED, SAME, ResultType, operator
-from circle.ops.scaling import FLOAT_ONLY, FREE, SELECTS, WHOLE, Scaling
+from circle.ops.scaling import FLOAT_ONLY, FREE, SELECTS, WHOLE, Scaling, with_pole
 from circle.ops.shapes import Spec, broadcast, common_shape, ensure, known_shapes, same_as_first
 from circle.schema import TensorType
 
@@ -103,9 +103,9 @@ unary(Opcode.ROUND, np.rint, "F", scaling=WHOLE)
 unary(Opcode.SIN, np.sin, "F")
 unary(Opcode.COS, np.cos, "F")
 unary(Opcode.EXP, np.exp, "F")
-unary(Opcode.LOG, np.log, "F")
+unary(Opcode.LOG, np.log, "F", scaling=with_pole(0))
 unary(Opcode.SQRT, np.sqrt, "F")
-unary(Opcode.RSQRT, lambda x: 1 / np.sqrt(x), "F")
+unary(Opcode.RSQRT, lambda x: 1 / np.sqrt(x), "F", scaling=with_pole(0))
 unary("Erf", erf, "F")
 unary(Opcode.LOGICAL_NOT, np.logical_not, "B", TensorType.BOOL)
 
@@ -116,7 +116,7 @@ unary(Opcode.DEQUANTIZE, lambda x: x, "W", DECLARED, scaling=FLOAT_ONLY)
 binary(Opcode.ADD, np.add, portable=when_finite)
 binary(Opcode.SUB, np.subtract, portable=when_finite)
 binary(Opcode.MUL, np.multiply, portable=when_finite)
-binary(Opcode.DIV, _divide, portable=_quotient_is_finite)
+binary(Opcode.DIV, _divide, portable=_quotient_is_finite, scaling=with_pole(1))
 binary(Opcode.FLOOR_DIV, _floor_divide, scaling=WHOLE)
 binary(Opcode.FLOOR_MOD, _floor_mod)
 binary(Opcode.POW, np.power, portable=_power_fits)

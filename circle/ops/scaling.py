@@ -21,6 +21,8 @@ class Scaling(NamedTuple):
     is_whole: bool = False
     # For an operator that sums products with weights: the weights' axis of output channels.
     channel_axis: int | None = None
+    # The position of an input that must not be rounded to zero, as a divisor must not.
+    pole: int | None = None
 
 
 FREE = Scaling()
@@ -32,6 +34,10 @@ WHOLE = Scaling(is_whole=True)
 
 def fixed_range(low: float, high: float) -> Scaling:
     return Scaling(fixed=(low, high))
+
+
+def with_pole(position: int) -> Scaling:
+    return Scaling(pole=position)
 
 
 def weighted(channel_axis: int) -> Scaling:

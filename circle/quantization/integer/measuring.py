@@ -10,7 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from contextlib import closing
 
-from circle.ir import Graph, Model, Operator, Tensor
+from circle.ir import Graph, Model, Operator, Tensor, arrays
 from circle.ir.arrays import Array
 from circle.ir.opcodes import Opcode
 from circle.ops.registry import fused_activation
@@ -70,6 +70,13 @@ class Measurements:
         """Whether a QUANTIZE could overflow: runtimes make an infinity the lowest INT32, and add the zero point."""
         statistics = self._of(tensor)
         return statistics.goes_above or (statistics.goes_below and statistics.high > 0)
+
+    def may_round_to_zero(self, tensor: Tensor, dtype: TensorType) -> bool:
+        statistics = self._of(tensor)
+        if statistics.low <= 0 <= statistics.high:
+            return True
+        least, greatest = sorted(map(abs, (statistics.low, statistics.high)))
+        return least * arrays.integer_range(dtype)[1] < greatest / 2
 
     def _of(self, tensor: Tensor) -> Statistics:
         if tensor not in self._statistics:

@@ -51,6 +51,13 @@ class Precisions:
                 self.leave_in_float(op, "a QUANTIZE before it would meet infinite values")
         return len(self.integer) < count
 
+    def avoid_poles(self, measurements: Measurements) -> None:
+        """A runtime may stop at an integer division by zero, and its result would be far off in any case."""
+        for op, precision in list(self.integer.items()):
+            pole = scaling_of(op).pole
+            if pole is not None and measurements.may_round_to_zero(op.operands[pole], precision.dtype):
+                self.leave_in_float(op, "its input could be rounded to zero, where it has no value")
+
 
 def choose_precisions(model: Model, default: Precision, configured: Mapping[Operator, Precision]) -> Precisions:
     precisions = Precisions()

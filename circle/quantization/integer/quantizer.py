@@ -67,6 +67,8 @@ def quantize_to_integers(model: Model, request: Request, series: Sequence[Series
     report.warnings += _uncalibrated_entries(work, series, interfaces)
     precisions = request.precisions(work)
     measurements = _measure(work, request, precisions, series, stage)
+    if request.target:
+        precisions.avoid_poles(measurements)
     builder = ModelBuilder(work, Constants(request.conventions), request.conventions.keeps_output_names)
     assignment = _settle(request, precisions, measurements, interfaces, builder)
     if request.conventions.compensates:
