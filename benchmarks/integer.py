@@ -1,6 +1,5 @@
 """Full-integer quantization of ResNet-18, on the real runtimes and beside ai-edge-quantizer.
 
-The model and the photographs are made by `tools/export_models.py` in `../shared` (or `$CIRCLE_SHARED`).
 `$AI_EDGE_QUANTIZER_PYTHON` names a Python that has ai-edge-quantizer, if this one does not.
 """
 
@@ -11,12 +10,12 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+import networks
 from measuring import Job, Row, command, row, side_by_side
 
 import circle
 from circle.ir import Signature
 
-_SHARED = Path(os.environ.get("CIRCLE_SHARED", Path(__file__).parents[2] / "shared"))
 # Its inputs and outputs stay float, as ours do.
 _AI_EDGE_QUANTIZER = """
 import sys
@@ -33,9 +32,7 @@ job.quantize(job.calibrate({"main": samples}, num_threads=int(sys.argv[4]))).exp
 def _folded(work: Path) -> Path:
     """The export after -O1. It is TFLite with a signature, as the peer needs both."""
     path = work / "resnet18_O1.tflite"
-    if not (work / "resnet18.circle").exists():
-        command(sys.executable, _SHARED / "tools/export_models.py", work, "resnet18")()
-    model = circle.load(work / "resnet18.circle")
+    model = circle.load(networks.exported(work, "resnet18"))
     circle.optimize(model)
     graph = model.graph
     model.signatures = [Signature("main", graph, [("x", graph.inputs[0])], [("y", graph.outputs[0])])]
