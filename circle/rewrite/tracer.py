@@ -8,6 +8,7 @@ column came from. A reshape changes nothing in this view.
 from __future__ import annotations
 
 import bisect
+import functools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -53,6 +54,7 @@ class Source(NamedTuple):
     columns: Array
 
 
+@functools.lru_cache(maxsize=1024)
 def leading_rank(shape: Shape, width: int) -> int | None:
     """How many axes come before those that make up a row; None if no trailing axes do."""
     found = len(shape) if width == 1 else None
@@ -103,8 +105,8 @@ class Tracer:
     def sources(self, labels: Array) -> Iterator[Source]:
         unsigned = np.abs(labels)
         firsts = self._first_labels
-        lowest = bisect.bisect(firsts, int(unsigned.min())) - 1
-        highest = bisect.bisect(firsts, int(unsigned.max())) - 1
+        lowest = bisect.bisect(firsts, unsigned.item(unsigned.argmin())) - 1
+        highest = bisect.bisect(firsts, unsigned.item(unsigned.argmax())) - 1
         for number in range(lowest, highest + 1):
             places = (unsigned >= firsts[number]) & (unsigned < firsts[number + 1])
             if number in (lowest, highest) or places.any():

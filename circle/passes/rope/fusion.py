@@ -38,10 +38,10 @@ def _nearest(tensor: Tensor, opcodes: Sequence[Opcode]) -> Operator | None:
         op = tensor.producer
         if op is None or op.opcode in opcodes:
             return op
-        if op.opcode not in FOLLOWED or not op.operands:
+        operands = op.operands if op.opcode in FOLLOWED else ()
+        if not operands:
             return None
-        first = op.operands[0]
-        tensor = op.operands[-1] if first.is_constant else first
+        tensor = operands[-1] if operands[0].is_constant else operands[0]
     return None
 
 
@@ -132,7 +132,7 @@ def _fuse(mode: RoPEMode | None, build: Build, op: Operator) -> Tensor | None:
 
 def _rotation_at(scope: Scope, op: Operator) -> Rotation | None:
     output = op.outputs[0]
-    if 0 in scope.shape(output) or not _leads_to_a_sum_of_products(output):
+    if not _leads_to_a_sum_of_products(output) or 0 in scope.shape(output):
         return None
     found = _first_rotation(scope, [[Rows(output, width)] for width in _widths(scope, op) if width])
     return found.rotation if found else None

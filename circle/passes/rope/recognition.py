@@ -151,7 +151,8 @@ class _Search:
 
     def _drawbacks(self, rows: Rows, operands: Sequence[Rows]) -> tuple[bool, ...]:
         """With the turned tensor as x the values would be right too, but its operators would stay."""
-        is_reordered = bool((np.diff(np.abs(self._tracer.labels[rows])) != 1).any())
+        labels = np.abs(self._tracer.labels[rows])
+        is_reordered = bool(np.count_nonzero(labels[1:] != labels[:-1] + 1))
         needs_reshape = self._scope.shape(rows.tensor)[-1:] != (self._width,)
         return rows not in operands, rows not in self._tracer.passed, is_reordered, needs_reshape
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -29,8 +30,12 @@ class Product(NamedTuple):
 
 def grouping(scope: Scope, rows: Rows) -> Shape | None:
     """The sizes, other than 1, of the axes that count a tensor's rows."""
-    shape = scope.shape(rows.tensor)
-    lead = leading_rank(shape, rows.width)
+    return _grouping(scope.shape(rows.tensor), rows.width)
+
+
+@functools.lru_cache(maxsize=256)
+def _grouping(shape: Shape, width: int) -> Shape | None:
+    lead = leading_rank(shape, width)
     return None if lead is None else without_ones(shape[:lead])
 
 
@@ -43,11 +48,15 @@ def broadcasts_to(sizes: Shape | None, wider: Shape | None) -> bool:
 
 def fills(scope: Scope, operand: Tensor, result: Rows) -> bool:
     """Whether an operand of an elementwise operator has all the result's rows and columns, without broadcasting."""
-    shape = scope.shape(result.tensor)
-    lead = leading_rank(shape, result.width)
-    if lead is None or at_rank(scope.shape(operand), len(shape))[lead:] != shape[lead:]:
+    return _fills(scope.shape(operand), scope.shape(result.tensor), result.width)
+
+
+@functools.lru_cache(maxsize=256)
+def _fills(operand: Shape, result: Shape, width: int) -> bool:
+    lead = leading_rank(result, width)
+    if lead is None or at_rank(operand, len(result))[lead:] != result[lead:]:
         return False
-    return broadcasts_to(grouping(scope, Rows(operand, result.width)), grouping(scope, result))
+    return broadcasts_to(_grouping(operand, width), _grouping(result, width))
 
 
 class Terms:
