@@ -77,6 +77,24 @@ def many_signatures(count: int) -> circle.Model:
     return model
 
 
+def many_branches(count: int) -> circle.Model:
+    """Each signature calls a subgraph of its own, and all share one weight."""
+    weight = circle.GraphBuilder().constant(np.ones(4, np.float32))
+    model = circle.Model([])
+    for number in range(count):
+        branch = circle.GraphBuilder()
+        branch.finish([branch.op("MUL", branch.input("x", (4,)), weight.copy())])
+        build = circle.GraphBuilder()
+        condition = build.input("condition", (1,), "BOOL")
+        x = build.input("x", (4,))
+        called = dict.fromkeys(["then_subgraph_index", "else_subgraph_index"], 2 * number + 1)
+        y = build.op("IF", condition, build.op("ABS", x), like=x, **called)
+        model.graphs += [build.finish([y]), branch.graph]
+        inputs = [("condition", condition), ("x", x)]
+        model.signatures.append(circle.Signature(f"key{number}", build.graph, inputs, [("y", y)]))
+    return model
+
+
 class Form(NamedTuple):
     noun: str
     make: Callable[[int], circle.Model]
@@ -90,6 +108,7 @@ _FORMS = [
     Form("transposed operands", many_transposes, 300),
     Form("outputs", many_outputs, 300),
     Form("signatures", many_signatures, 300),
+    Form("signatures with branches", many_branches, 300),
 ]
 # In this order: the parts are written before they run.
 _COMMANDS = {
