@@ -19,17 +19,6 @@ WAYS = [
 ]
 
 
-# Apart from their weights, these have operators that onert lacks or miscomputes.
-BEYOND_ONERT = {"dynseq_chunk", "tfl_meta_pair", "bert", "unet", "smollm_float"}
-
-
-def expect_no_more_than_is_promised(path, report):
-    """Where the target's repairs do not mend such a model, the report must have said so."""
-    refusals = [warning for warning in report.warnings if warning.startswith("onert ")]
-    if refusals and path.stem in BEYOND_ONERT:
-        pytest.xfail(refusals[0])
-
-
 def check_on_target(model, target, inputs, expected, bits, signature=None):
     reference = circle.Interpreter(model, signature=signature).run(inputs)
     assert relative_error(reference, expected) < DEPTH * ROUNDING[bits]
@@ -43,7 +32,6 @@ def test_each_export_runs_on_its_target(path, target, request_):
     report = circle.quantize(model, request_, target=target)
     assert any(weight.form != "float32" for weight in report.weights)
     assert interface(model) == interface(circle.load(path))
-    expect_no_more_than_is_promised(path, report)
     check_on_target(model, target, *stored_values(path), REQUESTS[request_])
 
 
@@ -54,9 +42,8 @@ def test_both_signatures_of_a_litert_torch_model_run_on_their_target(target, req
     original = circle.load(path)
     inputs = {key: circle.seeded_inputs(original, signature=key) for key in ("prefill_8", "decode")}
     model = circle.load(path)
-    report = circle.quantize(model, request_, target=target, calibration=list(inputs.values()))
+    circle.quantize(model, request_, target=target, calibration=list(inputs.values()))
     assert model.weight_bytes() < original.weight_bytes() * (REQUESTS[request_] + 1) / 32
-    expect_no_more_than_is_promised(path, report)
     for key, values in inputs.items():
         expected = circle.Interpreter(original, signature=key).run(values)
         check_on_target(model, target, values, expected, REQUESTS[request_], key)
