@@ -16,7 +16,7 @@ from circle.ir.buffer import Buffer
 from circle.ops import declaration_of
 from circle.ops.binding import bind
 from circle.ops.registry import results_of
-from circle.ops.shapes import Spec
+from circle.ops.shapes import Spec, Undecided
 from circle.support.errors import CircleError
 
 # No constant larger than this is computed ahead of time.
@@ -42,7 +42,10 @@ class Facts:
 
     def shape(self, tensor: Tensor) -> Shape:
         """The proved shape of a tensor of an understood operator. `tensor.shape` may be a placeholder."""
-        return self.specs[tensor].shape
+        shape = self.specs[tensor].known_shape
+        if shape is None:
+            raise Undecided
+        return shape
 
     def is_visible(self, tensor: Tensor) -> bool:
         """Whether a caller can see the tensor, so that its name, shape and type must stay."""

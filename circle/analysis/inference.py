@@ -25,6 +25,7 @@ Shapes = list[Shape | None]
 # What NumPy raises when operands do not fit together.
 KERNEL_FAULTS = (ValueError, IndexError, TypeError, KeyError, ArithmeticError)
 
+_CALLS = (Opcode.IF, Opcode.WHILE, Opcode.STABLEHLO_COMPOSITE)
 # Values are followed only as far as they could be shapes, axes or bounds.
 _INDEX_TYPES = (TensorType.INT32, TensorType.INT64)
 _FOLLOWED_ELEMENTS = 64
@@ -179,7 +180,7 @@ class Inference:
     def outputs(self, op: Operator, specs: Specs) -> list[Spec]:
         inputs = specs.of_inputs(op)
         result = infer_outputs(op, inputs)
-        if op.opcode not in (Opcode.IF, Opcode.WHILE, Opcode.STABLEHLO_COMPOSITE):
+        if op.opcode not in _CALLS:
             return result
         shapes = self._control_flow(op, [spec.known_shape for spec in inputs if spec])
         self._followed[op] = shapes is not None

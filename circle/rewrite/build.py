@@ -18,6 +18,7 @@ from circle.ops import declaration_of
 from circle.rewrite.scope import Declined, Scope, require
 from circle.schema import TensorType
 from circle.support.errors import CircleError
+from circle.support.tables import Table
 
 # Another way to write a new operator, which gives the same result; None if it is right as it is.
 Spelling = Callable[["Build", Operator], Tensor | None]
@@ -37,6 +38,8 @@ class Build(Builder):
         self._counts: dict[str, int] = {}
         self._shared: dict[Hashable, Tensor] = {}
         self._constants: dict[Hashable, Tensor] = {}
+        # Most new operators are reshapes, to a few shapes: the operand and the options for each.
+        self._reshape_targets: dict[Shape, tuple[Tensor, Table | None]] = {}
 
     def start(self, scope: Scope, op: Operator) -> None:
         """Begin a rewrite of `op`, after which the new tensors are named."""
@@ -147,9 +150,13 @@ class Build(Builder):
         return self.once(("reshape", origin, shape), lambda: self.reshape(origin, shape))
 
     def reshape_operator(self, x: Tensor, shape: Shape) -> Tensor:
-        sizes = signature_of(shape)
-        operand = self.once(("sizes", shape), lambda: self.constant(np.array(sizes, np.int32)))
-        return self.op(Opcode.RESHAPE, x, operand, new_shape=sizes)
+        if shape not in self._reshape_targets:
+            sizes = signature_of(shape)
+            options = make_options(Opcode.RESHAPE, {"new_shape": sizes})
+            self._reshape_targets[shape] = (self.constant(np.array(sizes, np.int32)), options)
+        operand, options = self._reshape_targets[shape]
+        op = Operator(Opcode.RESHAPE, (x, operand), (Tensor(self._name(None, "reshape")),), options)
+        return self._add(op, is_described=False)[0]
 
     def _reshape_keeping_unknowns(self, x: Tensor, shape: Shape) -> Tensor:
         own = self.scope.shape(x)

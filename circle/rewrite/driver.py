@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from circle.analysis.facts import Facts
@@ -118,9 +118,10 @@ class Driver:
         for each in replaced:
             if obstacle := scope.obstacle(each):
                 raise Declined(obstacle)
+        shared = _repeated(replacements.values())
         for old, new in replacements.items():
             self._require_equivalent(old, new)
-            has_two_roles = self._facts.is_visible(old) and list(replacements.values()).count(new) > 1
+            has_two_roles = new in shared and self._facts.is_visible(old)
             require(not has_two_roles, "an output of the model needs a tensor of its own")
         added = self._needed_for(replacements.values())
         if rule.must_shrink:
@@ -138,7 +139,8 @@ class Driver:
 
     def _require_equivalent(self, old: Tensor, new: Tensor) -> None:
         facts = self._facts
-        require(old.dtype is new.dtype, f"the result would be {new.dtype.name}")
+        if old.dtype is not new.dtype:
+            raise Declined(f"the result would be {new.dtype.name}")
         require(are_scaled_alike(old, new), "the result would have another scale or zero point")
         require(_says_as_much(facts.shape(new), facts.shape(old)), "an operand widens the result")
         if facts.is_visible(old):
@@ -170,10 +172,10 @@ class Driver:
         graph = self._graph
         for op in replaced:
             graph.remove_operator(op)
-        uses = Counter(replacements.values())
+        shared = _repeated(replacements.values())
         for old, new in replacements.items():
             source = new.producer
-            is_fresh = source in self._build.added and not new.consumers and uses[new] == 1
+            is_fresh = source in self._build.added and not new.consumers and new not in shared
             if source and (is_fresh or facts.is_visible(old)):
                 # The old tensor stays, with its name, and gets a new producer.
                 graph.rewire(source, source.inputs, [old if each is new else each for each in source.outputs])
@@ -190,6 +192,12 @@ class Driver:
         self._facts.forget(tensor)
 
 
+def _repeated(tensors: Collection[Tensor]) -> Collection[Tensor]:
+    if len(tensors) < 2:
+        return ()
+    return {tensor for tensor, count in Counter(tensors).items() if count > 1}
+
+
 def _reading(reader: Operator, replacements: Mapping[Tensor, Tensor]) -> Operator:
     return reader.copy(inputs=tuple([tensor and replacements.get(tensor, tensor) for tensor in reader.inputs]))
 
@@ -204,4 +212,6 @@ def _by_output(op: Operator, result: Tensor | Sequence[Tensor] | Mapping[Tensor,
 
 def _says_as_much(shape: Shape, known: Shape) -> bool:
     """Whether `shape` has the rank of `known`, and every size that is known there."""
+    if shape == known:
+        return True
     return len(shape) == len(known) and all(size in (None, own) for size, own in zip(known, shape, strict=True))

@@ -24,7 +24,7 @@ def require(condition: object, reason: str) -> None:
 
 def are_scaled_alike(first: Tensor, second: Tensor) -> bool:
     """Whether equal stored numbers stand for equal real ones. A float tensor's table says nothing of that."""
-    return not (first.is_quantized or second.is_quantized) or first.quantization == second.quantization
+    return first.quantization == second.quantization or not (first.is_quantized or second.is_quantized)
 
 
 class Allow(Enum):
