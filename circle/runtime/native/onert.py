@@ -155,8 +155,12 @@ class Engine:
 
     def _output(self, session: Session, index: int, offset: int) -> Slot:
         if index in self._misreported:
-            return self._expected_outputs[index]._replace(offset=offset)
-        return session.output_at(index, offset)
+            slot = self._expected_outputs[index]._replace(offset=offset)
+        else:
+            slot = session.output_at(index, offset)
+        if any(size < 0 for size in slot.shape):
+            raise ValueError(f"it does not tell the shape of output {index}")
+        return slot
 
     def _layout_for(self, request: Run) -> _Layout:
         if request not in self._layouts:
