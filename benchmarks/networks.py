@@ -12,6 +12,7 @@ import models
 from measuring import Row, call, command, copy_job, largest_error, remove, row, side_by_side
 
 import circle
+from circle.ir.arrays import Array
 
 TITLES = {"resnet18": "ResNet-18", "vit": "ViT", "minilm": "MiniLM", "whisper": "Whisper's encoder"}
 RUNTIMES = {"onert": "onert", "litert": "LiteRT"}
@@ -24,6 +25,12 @@ def exported(work: Path, name: str) -> Path:
     return path
 
 
+def _error(actual: list[Array], expected: list[Array]) -> float:
+    """Held to the tests' bound, which follows the largest value: Whisper's reach 18."""
+    largest = max(float(abs(each).max()) for each in expected)
+    return largest_error(actual, expected, bound=1e-4 * (1 + largest))
+
+
 def optimize_networks(work: Path) -> Iterator[Row]:
     output = work / "out.circle"
     for name, title in TITLES.items():
@@ -33,7 +40,7 @@ def optimize_networks(work: Path) -> Iterator[Row]:
         )
         result = circle.load(output)
         inputs, expected = models.pytorch_values(source)
-        error = largest_error(circle.Interpreter(result).run(inputs), expected)
+        error = _error(circle.Interpreter(result).run(inputs), expected)
         counts = f"{len(circle.load(source).graph.operators)} to {len(result.graph.operators)} operators"
         yield row(f"`-O1`, {title} ({counts}, {error:.1e} from PyTorch)", ours, "`cp`", theirs)
 
@@ -57,8 +64,8 @@ def _before_and_after(work: Path, name: str, runtime: str) -> Row:
             circle.open_runner(plain, runtime, threads=1) as before,
             circle.open_runner(optimized, runtime, threads=1) as after,
         ):
-            largest_error(before.run(inputs), expected)
-            error = largest_error(after.run(inputs), expected)
+            _error(before.run(inputs), expected)
+            error = _error(after.run(inputs), expected)
             ours, theirs = side_by_side(call(partial(after.run, inputs)), call(partial(before.run, inputs)), rounds=5)
     finally:
         remove(plain)
