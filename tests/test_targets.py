@@ -98,7 +98,7 @@ def test_what_has_no_repair_is_left_whole_and_named(tmp_path):
     assert (tmp_path / "out.circle").read_bytes() == (tmp_path / "in.circle").read_bytes()
 
 
-@pytest.mark.parametrize("target", ["onert"])
+@pytest.mark.parametrize("target", ["onert", "litert"])
 def test_what_was_never_tried_does_not_pass(target):
     model, _ = single("TANH", (2,) * 8)
     (finding,) = circle.verify(model, target=target)

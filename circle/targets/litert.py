@@ -5,6 +5,8 @@ from __future__ import annotations
 from circle.analysis.shapes import ModelShapes
 from circle.files.capacity import beyond_format
 from circle.ir import Model, Operator
+from circle.ir.opcodes import Opcode
+from circle.ops import declaration_of
 from circle.rewrite.rules import Pass
 from circle.targets.decompositions import decompose_instance_norm, decompose_rms_norm, decompose_rope
 from circle.targets.measured import litert
@@ -17,7 +19,11 @@ TABLE = Table("litert", litert.TABLE)
 
 def _judge(op: Operator, shapes: ModelShapes) -> Verdict | None:
     is_circles_own = op.opcode < 0
-    return Verdict(False, f"litert has no {op.kind}") if is_circles_own else None
+    # The custom operators that have a kernel here are TensorFlow's.
+    is_tensorflows = op.opcode is Opcode.CUSTOM and declaration_of(op) is not None
+    if is_circles_own or is_tensorflows:
+        return Verdict(False, f"litert has no {op.kind}")
+    return TABLE.judge(op, shapes)
 
 
 def _model_faults(model: Model, _: ModelShapes) -> list[str]:

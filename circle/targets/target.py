@@ -43,12 +43,16 @@ class Target(Policy):
     spellings: Mapping[Opcode, Spelling] = field(default_factory=dict)
     rope_mode: RoPEMode | None = None
     model_faults: ModelJudge = field(default=lambda model, shapes: ())
+    # Why only a repair may replace an operator, if so.
+    why_kept: Callable[[Facts, Operator], str | None] = field(default=lambda facts, op: None)
     # The rule that repairs. What it does to a reader, it can repair in turn.
     repairs: Sequence[Rule] = ()
 
     def objection(self, facts: Facts, edit: Edit) -> str | None:
         if edit.rule in self.repairs:
             edit = edit._replace(readers=())
+        elif reason := self.why_kept(facts, edit.replaced):
+            return reason
         verdicts = new_verdicts(self.judge, facts, edit)
         return verdicts[-1].reason if verdicts else None
 

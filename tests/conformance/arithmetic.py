@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from circle import TensorType
+from circle import Tensor, TensorType
 from circle.targets.forms.special import COMPARISONS
 from conformance import storing
 from conformance.draft import Types
@@ -145,7 +145,10 @@ def densify(draft):
     dtype = TensorType[draft.types.data]
     shape = [draft.fixed() + 1 for _ in range(draft.rank(1, 4))]
     values = storing.stored(np.arange(np.prod(shape)).reshape(shape) % 7, dtype, None)
-    draft.op(storing.sparse("sparse", values, dtype))
+    (dense,) = draft.op(storing.sparse("sparse", values, dtype))
+    if dtype is TensorType.FLOAT16:
+        widened = draft.build.op("DEQUANTIZE", dense, like=Tensor("", shape=dense.shape))
+        draft.build.finish([draft.build.op("NEG", widened)])
 
 
 @family("SUM MEAN REDUCE_MAX REDUCE_MIN REDUCE_PROD", NUMBERS)

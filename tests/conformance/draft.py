@@ -216,11 +216,13 @@ class Draft:
         if op.options == make_options(op.opcode, {}) and self.odd():
             op.options = None
         self.finish(results, blurs=self.odd(0.4))
+        return results
 
     def finish(self, results, *, blurs=False):
         """An output is written into the caller's memory, which hides whether the runtime could size it."""
         is_computed = has_computed_size(self.subject) or bool(self.subgraphs)
-        is_doubtful = blurs or is_computed or self._has_unknowns or self._is_sized_late
+        is_unpacking = self.opcode.name in ("DEQUANTIZE", "DENSIFY") and not self.odd(2)
+        is_doubtful = is_unpacking or blurs or is_computed or self._has_unknowns or self._is_sized_late
         outputs = [self._read(tensor) if is_doubtful else tensor for tensor in results]
         if blurs:
             self._blur(results, self.any("ones", "no rank", "guess"))

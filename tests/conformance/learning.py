@@ -9,6 +9,7 @@ that work: those mostly work by luck, as when an axis has size 1.
 import functools
 import itertools
 import operator
+import re
 import textwrap
 from collections import defaultdict
 
@@ -29,7 +30,9 @@ from circle.targets.table import (
 _MOST_PARTS = 3
 # What a part of a fault costs, in cases that work and are given up.
 _PART = 0.7
-_ALWAYS_FATAL = (EMPTY_OPERAND, "broadcasting above rank 4")
+_ALWAYS_FATAL = (EMPTY_OPERAND, "broadcasting above rank 4", "a mask or a negative stride on a shrunk axis")
+# Such an operand is read as twice as many INT32.
+_WIDE_INDEX = re.compile("INT64 (?!by|to|and)[a-z]+")
 _FATAL_WITH_WEIGHTS = (UNKNOWN_DIMENSION, LATE_SIZE)
 
 
@@ -38,6 +41,7 @@ def _features(result):
 
 
 def learn(results):
+    assert results, "no case could be drawn"
     working = [result for result in results if result.outcome == COMPUTES]
     if not working:
         is_silent = any(result.outcome == MISCOMPUTES for result in results)
@@ -119,11 +123,16 @@ def _explanations(results):
 
 def _widened(parts, every_types):
     """With these traits kernels go past their memory, and what else seems to matter is chance."""
-    if fatal := [part for part in parts if part in _ALWAYS_FATAL]:
+    if fatal := [part for part in parts if part in _ALWAYS_FATAL or _is_misread(part, parts)]:
         return (fatal[0],)
     sizes = [part for part in parts if part in _FATAL_WITH_WEIGHTS]
     types = [part for part in parts if (part,) in every_types and " by " in part]
     return (*sizes, *types) if sizes and types else parts
+
+
+def _is_misread(part, parts):
+    is_for_one_kernel = any("GGML" in other for other in parts)
+    return _WIDE_INDEX.fullmatch(part) and not is_for_one_kernel
 
 
 def _simplified(evidence, faults):

@@ -18,12 +18,16 @@ import circle
 from circle.ir import copy_model
 from circle.runtime.runners import CrashedError, RefusedError, open_runner
 from random_graphs.cases import generate
-from random_graphs.judging import FaultError, on_interpreter, optimize_somehow, require_same_values
+from random_graphs.judging import FaultError, require_same_values
+from random_graphs.running import on_interpreter
+from random_graphs.treatments import treatment_of
 
 RIGHT = "right"
 WRONG = "wrong"
 REFUSED = "refused"
-UNJUDGED = "not judged, since the reference gives no finite values"
+# The promise does not cover these.
+NOT_FINITE = "not judged: the reference gives no finite values"
+EMPTY = "not judged: an unknown dimension turns out to be 0"
 
 
 class BreachError(Exception):
@@ -47,12 +51,22 @@ def _outcome(case, model, runtime, expected):
         for outputs, wanted in zip(actual, expected, strict=True):
             pairs = zip(outputs, wanted, strict=True)
             outputs[:] = [got.reshape(()) if got.shape == (1,) and not each.shape else got for got, each in pairs]
-        require_same_values(case, actual, expected)
+        require_same_values(case.model, case.sessions, actual, expected)
     except (RefusedError, CrashedError) as error:
         return REFUSED, str(error)
-    except FaultError as error:
+    except (FaultError, ValueError) as error:  # onert may give a result a negative size.
         return WRONG, str(error)
     return RIGHT, ""
+
+
+def _turns_out_empty(case):
+    calls = [call for calls in case.sessions for call in calls]
+    for call in calls:
+        inputs = case.model.entry_point(call.signature).graph.inputs
+        if any(not array.size and 0 not in x.shape for x, array in zip(inputs, call.inputs, strict=True)):
+            return True
+    has_range = any(op.kind == "RANGE" for op in case.model.all_operators())
+    return has_range and any(array.dtype.kind == "i" and not array.any() for call in calls for array in call.inputs)
 
 
 def _is_passed(model, runtime):
@@ -63,12 +77,14 @@ def judge(case, seed, runtime):
     """What became of the case, such as "refused, then right". It raises `BreachError`."""
     expected = on_interpreter(case.model, case.sessions)
     if not all(np.isfinite(array).all() for outputs in expected for array in outputs):
-        return UNJUDGED
+        return NOT_FINITE
+    if _turns_out_empty(case):
+        return EMPTY
     before, detail = _outcome(case, case.model, runtime, expected)
     if before != RIGHT and _is_passed(case.model, runtime):
         raise BreachError(f"the original is passed, and {before}: {detail}")
     model = copy_model(case.model)
-    _, report = optimize_somehow(model, seed, runtime)
+    report = circle.optimize(model, treatment_of(seed).flags, target=runtime)
     after, detail = _outcome(case, model, runtime, expected) if report.changes else (before, detail)
     if after != RIGHT and (before == RIGHT or _is_passed(model, runtime)):
         raise BreachError(f"it was {before}, and after {' '.join(report.changes)} it is {after}: {detail}")
@@ -81,7 +97,7 @@ def judge(case, seed, runtime):
 
 def _check_default(case, seed, expected):
     model = copy_model(case.model)
-    _, report = optimize_somehow(model, seed)
+    report = circle.optimize(model, treatment_of(seed).flags)
     outcome, detail = _outcome(case, model, "onert", expected) if report.changes else (RIGHT, "")
     is_warned = any("onert will refuse" in warning for warning in report.warnings)
     if outcome == WRONG or (outcome == REFUSED and not is_warned):

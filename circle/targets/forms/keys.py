@@ -22,7 +22,7 @@ def form_key(op: Operator, shapes: ModelShapes) -> Hashable:
         if tensor.quantization or tensor.sparsity or tensor.compression_type or tensor.is_variable:
             return None
         spec = specs[tensor]
-        key += (tensor.dtype, tensor.shape, tensor.has_rank, spec.known_shape)
+        key += (tensor.dtype, tensor.shape, tensor.has_rank, tensor.is_output, spec.known_shape)
         if tensor.producer or not tensor.is_constant:
             key.append(tensor not in op.outputs and late_sizes.has(tensor))
         elif tensor.dtype in dtypes.INTEGERS and tensor.buffer and len(tensor.buffer) <= 8 * LONGEST_PARAMETER:

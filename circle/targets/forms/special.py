@@ -208,6 +208,12 @@ def _joining(subject: Subject) -> Iterator[str]:
         yield "one operand"
 
 
+@_traits_of("DEQUANTIZE DENSIFY")
+def _unpacking(subject: Subject) -> Iterator[str]:
+    if subject.op.operands[0].is_constant and subject.op.outputs[0].is_output:
+        yield "a constant for an output of the model"
+
+
 @_traits_of("RANGE")
 def _range(subject: Subject) -> Iterator[str]:
     if subject.shape(0):
@@ -254,6 +260,8 @@ def _lstm(subject: Subject) -> Iterator[str]:
     parts = {1: "an input gate", 10: "peepholes", 16: "a projection", 17: "a projection bias", 21: "layer norms"}
     yield from (part for position, part in parts.items() if position in present)
     yield f"{len(subject.op.inputs)} operands"
+    if not subject.op.option("fused_activation_function"):
+        yield "no activation"
     if any(0 in operand.shape for operand in subject.operands):
         yield "empty tensors for absent ones"
 

@@ -83,11 +83,10 @@ BATCH_MATMUL
 
 BATCH_TO_SPACE_ND
   computes: FLOAT32; UINT8; scaled UINT8
-  also with: INT64 crops; an empty operand; an empty result; constant x; margins; of rank 4; only constants; rescaling
-  refuses: FLOAT16; INT32; INT64; INT8; a wrong stored shape; computed block; computed crops; of rank 3; scaled INT16;
-    scaled INT8
+  also with: an empty operand; an empty result; constant x; margins; of rank 4; only constants; rescaling
+  refuses: FLOAT16; INT32; INT64; INT8; a wrong stored shape; computed crops; of rank 3; scaled INT16; scaled INT8
   crashes on: INT16; INT64 block
-  miscomputes: INT64 crops + margins; a size that is known only in the run
+  miscomputes: INT64 crops; a size that is known only in the run; computed block
 
 BROADCAST_TO
   computes: FLOAT32; INT32
@@ -102,10 +101,11 @@ CAST
   computes: BOOL; BOOL to FLOAT32; BOOL to INT32; BOOL to INT64; BOOL to UINT8; FLOAT32; FLOAT32 to BOOL; FLOAT32 to
     INT32; FLOAT32 to INT64; FLOAT32 to UINT8; INT32; INT32 to BOOL; INT32 to FLOAT32; INT32 to INT64; INT32 to UINT8;
     INT64; INT64 to BOOL; INT64 to FLOAT32; INT64 to INT32; INT64 to UINT8; UINT32 to BOOL; UINT32 to FLOAT32; UINT32 to
-    INT32; UINT32 to INT64; UINT32 to UINT8; UINT8; UINT8 to BOOL; UINT8 to FLOAT32; UINT8 to INT32; UINT8 to INT64
+    INT32; UINT32 to INT64; UINT32 to UINT8; UINT8; UINT8 to BOOL; UINT8 to FLOAT32; UINT8 to INT32; UINT8 to INT64;
+    per-channel offset UINT8 to FLOAT32; scaled offset UINT8 to FLOAT32
   also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
     dimension; constant x; no options; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank
-    6 or more; only constants
+    6 or more; only constants; scales along an unusual axis; scales along the last axis
   refuses: BOOL to FLOAT16; BOOL to FLOAT64; BOOL to INT8; BOOL to UINT32; FLOAT16; FLOAT16 to BOOL; FLOAT16 to FLOAT32;
     FLOAT16 to FLOAT64; FLOAT16 to INT32; FLOAT16 to INT64; FLOAT16 to INT8; FLOAT16 to UINT32; FLOAT16 to UINT8;
     FLOAT32 to FLOAT16; FLOAT32 to FLOAT64; FLOAT32 to INT8; FLOAT32 to UINT32; FLOAT64; FLOAT64 to BOOL; FLOAT64 to
@@ -113,7 +113,9 @@ CAST
     UINT32; FLOAT64 to UINT8; INT32 to FLOAT16; INT32 to FLOAT64; INT32 to INT8; INT32 to UINT32; INT64 to FLOAT16;
     INT64 to FLOAT64; INT64 to INT8; INT64 to UINT32; INT8; INT8 to BOOL; INT8 to FLOAT16; INT8 to FLOAT32; INT8 to
     FLOAT64; INT8 to INT32; INT8 to INT64; INT8 to UINT32; INT8 to UINT8; UINT32; UINT32 to FLOAT16; UINT32 to FLOAT64;
-    UINT32 to INT8; UINT8 to FLOAT16; UINT8 to FLOAT64; UINT8 to INT8; UINT8 to UINT32
+    UINT32 to INT8; UINT8 to FLOAT16; UINT8 to FLOAT64; UINT8 to INT8; UINT8 to UINT32; per-channel INT16 to FLOAT32;
+    per-channel INT4 to FLOAT32; per-channel INT8 to FLOAT32; per-channel offset INT8 to FLOAT32; scaled INT16 to
+    FLOAT32
   crashes on: BOOL to INT16; FLOAT16 to INT16; FLOAT32 to INT16; INT16; INT16 to BOOL; INT16 to FLOAT16; INT16 to
     FLOAT32; INT16 to FLOAT64; INT16 to INT32; INT16 to INT64; INT16 to INT8; INT16 to UINT32; INT16 to UINT8; INT32 to
     INT16; INT64 to INT16; INT8 to INT16; UINT32 to INT16; UINT8 to INT16
@@ -136,20 +138,20 @@ CONV_2D
     computed filters; constant x; dilation; of rank 4; only constants; padding VALID; quantized_bias_type INT32;
     rescaling; stride; unequal strides
   refuses: FLOAT16 by FLOAT16; FLOAT32 by per-channel INT4; FLOAT32 by scaled INT4; FLOAT32 by scaled INT8; FLOAT32 by
-    scaled offset INT8; FLOAT32 by scaled offset UINT8; a fused TANH; bias of rank 2; computed filters + scaled INT8 by
-    per-channel INT8; computed filters + scaled INT8 by scaled INT8; no bias; no operand for a bias; scaled INT16 by
-    per-channel INT16; scaled INT16 by per-channel INT8; scaled INT16 by scaled INT16; scaled INT16 by scaled INT8;
-    scaled INT8 by per-channel INT4; scaled INT8 by per-channel offset INT8; scaled INT8 by scaled INT4; scaled INT8 by
-    scaled offset INT8
-  crashes on: a size that is known only in the run + rescaling + stride; computed filters + scaled UINT8 by per-channel
-    offset UINT8
+    scaled offset INT8; FLOAT32 by scaled offset UINT8; a batch other than 1 + a wrong stored shape + dilation; a fused
+    TANH; a size that is known only in the run + scaled INT8 by scaled INT8; bias of rank 2; computed filters + scaled
+    INT8 by per-channel INT8; computed filters + scaled INT8 by scaled INT8; no bias; no operand for a bias; scaled
+    INT16 by per-channel INT16; scaled INT16 by per-channel INT8; scaled INT16 by scaled INT16; scaled INT16 by scaled
+    INT8; scaled INT8 by per-channel INT4; scaled INT8 by per-channel offset INT8; scaled INT8 by scaled INT4; scaled
+    INT8 by scaled offset INT8
+  crashes on: a fused RELU + a size that is known only in the run + stride; a size that is known only in the run +
+    computed bias + dilation; computed filters + scaled UINT8 by per-channel offset UINT8
   miscomputes: FLOAT32 by FLOAT16; FLOAT32 by per-channel INT16; FLOAT32 by per-channel INT8 + a batch other than 1;
-    FLOAT32 by per-channel offset INT8; FLOAT32 by per-channel offset UINT8 + a batch other than 1; FLOAT32 by scaled
-    INT16; a size that is known only in the run + computed bias; an unknown dimension + scaled UINT8 by scaled offset
-    UINT8; groups
+    FLOAT32 by per-channel offset INT8; FLOAT32 by per-channel offset UINT8 + a batch other than 1; FLOAT32 by
+    per-channel offset UINT8 + an unknown dimension; FLOAT32 by scaled INT16; an unknown dimension + scaled UINT8 by
+    scaled offset UINT8; groups
   untested: FLOAT32 by per-channel INT8 + a fused RELU; FLOAT32 by per-channel offset UINT8 + a size that is known only
-    in the run; FLOAT32 by per-channel offset UINT8 + an unknown dimension; a fused RELU_N1_TO_1 + scaled INT8 by
-    per-channel INT8
+    in the run; an unknown dimension + scaled INT8 by scaled INT8
 
 COS ELU EXP FLOOR LOG ROUND RSQRT SIN SQRT
   computes: FLOAT32
@@ -175,26 +177,27 @@ DEPTHWISE_CONV_2D
     TANH; bias of rank 2; no bias; no operand for a bias; scaled INT16 by per-channel INT16; scaled INT16 by per-channel
     INT8; scaled INT16 by scaled INT16; scaled INT16 by scaled INT8; scaled INT8 by per-channel INT4; scaled INT8 by
     per-channel offset INT8; scaled INT8 by scaled INT4; scaled INT8 by scaled offset INT8
-  crashes on: FLOAT32 by per-channel INT8 + a wrong stored shape; a size that is known only in the run + scaled UINT8 by
-    per-channel offset UINT8; computed filters + scaled UINT8 by per-channel offset UINT8
+  crashes on: FLOAT32 by per-channel INT8 + a size that is known only in the run; a size that is known only in the run +
+    scaled UINT8 by per-channel offset UINT8; computed filters + scaled UINT8 by per-channel offset UINT8
   miscomputes: FLOAT32 by FLOAT16; FLOAT32 by per-channel INT16; FLOAT32 by per-channel INT8 + a batch other than 1;
     FLOAT32 by per-channel offset INT8; FLOAT32 by per-channel offset UINT8; FLOAT32 by scaled INT16; FLOAT32 by scaled
     offset INT8; FLOAT32 by scaled offset UINT8; a wrong depth_multiplier
-  untested: FLOAT32 by per-channel INT8 + a fused RELU_N1_TO_1; FLOAT32 by per-channel INT8 + computed filters; FLOAT32
-    by per-channel INT8 + dilation; an unknown dimension + scaled UINT8 by per-channel offset UINT8
+  untested: FLOAT32 by per-channel INT8 + a fused RELU_N1_TO_1; FLOAT32 by per-channel INT8 + a wrong stored shape;
+    FLOAT32 by per-channel INT8 + an unknown dimension; FLOAT32 by per-channel INT8 + dilation; an unknown dimension +
+    scaled UINT8 by per-channel offset UINT8
 
 DEPTH_TO_SPACE
   computes: FLOAT32; INT32; INT64; INT8; UINT8; scaled INT8; scaled UINT8
   also with: a size that is known only in the run; an empty operand; an empty result; constant x; of rank 4; only
     constants; rescaling
-  refuses: FLOAT16; a wrong stored shape; scaled INT16
-  crashes on: FLOAT32 + a size that is known only in the run; INT16
+  refuses: FLOAT16; an unknown dimension; scaled INT16
+  crashes on: INT16; a wrong stored shape
 
 DEQUANTIZE
   computes: scaled INT16 to FLOAT32; scaled INT8 to FLOAT32; scaled UINT8 to FLOAT32
-  also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
-    dimension; computed x; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more;
-    only constants
+  also with: a constant for an output of the model; a size that is known only in the run; a wrong stored shape; an empty
+    operand; an empty result; an unknown dimension; computed x; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4;
+    of rank 5 or more; of rank 6 or more; only constants
   refuses: FLOAT16 to FLOAT32; GGML_Q4_0 to FLOAT32; blockwise INT4 to FLOAT32; per-channel INT4 to FLOAT32; scaled INT4
     to FLOAT32; scaled offset INT16 to FLOAT32; scaled offset INT32 to FLOAT32
   miscomputes: per-channel INT16 to FLOAT32; per-channel INT8 to FLOAT32; per-channel offset INT8 to FLOAT32;
@@ -273,15 +276,16 @@ FULLY_CONNECTED
     only constants; quantized_bias_type INT32; rescaling; rows that are not the last axis
   refuses: FLOAT16 by FLOAT16; FLOAT32 + a fused TANH; FLOAT32 by GGML_Q4_0 + a bias; FLOAT32 by GGML_Q4_1; FLOAT32 by
     GGML_Q8_0 + a bias; FLOAT32 by blockwise INT2; FLOAT32 by blockwise INT4; FLOAT32 by per-channel INT2; FLOAT32 by
-    per-channel INT4; FLOAT32 by scaled INT4; FLOAT32 by scaled offset UINT4; bias of rank 2; no operand for a bias; of
-    rank 1; scaled INT16 by per-channel INT16; scaled INT16 by per-channel INT8; scaled INT16 by scaled INT16; scaled
-    INT16 by scaled INT8; scaled INT8 by per-channel INT4; scaled INT8 by per-channel INT8; scaled INT8 by per-channel
-    offset INT8; scaled INT8 by scaled INT4; scaled INT8 by scaled INT8; scaled INT8 by scaled offset INT8; sparse data
+    per-channel INT4; FLOAT32 by scaled INT4; FLOAT32 by scaled offset UINT4; an unknown dimension + of rank 7 or more;
+    bias of rank 2; no operand for a bias; of rank 1; scaled INT16 by per-channel INT16; scaled INT16 by per-channel
+    INT8; scaled INT16 by scaled INT16; scaled INT16 by scaled INT8; scaled INT8 by per-channel INT4; scaled INT8 by
+    per-channel INT8; scaled INT8 by per-channel offset INT8; scaled INT8 by scaled INT4; scaled INT8 by scaled INT8;
+    scaled INT8 by scaled offset INT8; sparse data
   crashes on: FLOAT32 by GGML_Q4_0 + leading axes that are merged; FLOAT32 by GGML_Q4_0 + rows that are not the last
     axis; FLOAT32 by GGML_Q8_0 + leading axes that are merged; FLOAT32 by GGML_Q8_0 + rows that are not the last axis;
     FLOAT32 by scaled INT8 + a fused RELU_N1_TO_1; FLOAT32 by scaled INT8 + an unknown dimension; FLOAT32 by scaled
-    UINT8 + a fused RELU_N1_TO_1; FLOAT32 by scaled offset UINT8 + a fused RELU_N1_TO_1; FLOAT32 by scaled offset UINT8
-    + an unknown dimension; an unknown dimension + asymmetric_quantize_inputs + no bias; no options
+    UINT8 + a fused RELU_N1_TO_1; FLOAT32 by scaled UINT8 + an unknown dimension; FLOAT32 by scaled offset UINT8 + a
+    fused RELU_N1_TO_1; FLOAT32 by scaled offset UINT8 + an unknown dimension; no options
   miscomputes: FLOAT32 by FLOAT16; FLOAT32 by GGML_Q4_0 + a fused RELU; FLOAT32 by GGML_Q4_0 + a fused RELU6; FLOAT32 by
     GGML_Q4_0 + a fused TANH; FLOAT32 by GGML_Q4_0 + of rank 6 or more; FLOAT32 by GGML_Q8_0 + a fused RELU; FLOAT32 by
     GGML_Q8_0 + a fused RELU6; FLOAT32 by GGML_Q8_0 + of rank 6 or more; FLOAT32 by per-channel INT16; FLOAT32 by
@@ -290,8 +294,7 @@ FULLY_CONNECTED
   untested: FLOAT32 by GGML_Q4_0 + a fused RELU_N1_TO_1; FLOAT32 by GGML_Q4_0 + a wrong stored shape; FLOAT32 by
     GGML_Q4_0 + computed bias; FLOAT32 by GGML_Q4_0 + of rank 5 or more; FLOAT32 by GGML_Q8_0 + a fused RELU_N1_TO_1;
     FLOAT32 by GGML_Q8_0 + computed bias; FLOAT32 by GGML_Q8_0 + of rank 7 or more; FLOAT32 by scaled INT8 + a wrong
-    stored shape; FLOAT32 by scaled UINT8 + an unknown dimension; of rank 7 or more + scaled UINT8 by scaled offset
-    UINT8
+    stored shape; of rank 7 or more + scaled UINT8 by scaled offset UINT8
 
 GATHER
   computes: BOOL; FLOAT32; GGML_Q4_0 to FLOAT32; INT32; UINT8; scaled UINT8
@@ -476,7 +479,7 @@ RANGE
   also with: a start that is no scalar; a wrong stored shape; constant limit; constant start; constant step; limit of
     rank 1; of rank 0; of rank 1; only constants; step of rank 1
   refuses: INT64; a start that is no scalar + only constants
-  miscomputes: a wrong stored shape + constant start
+  miscomputes: a wrong stored shape + only constants
 
 RANK
   computes: BOOL to INT32; FLOAT16 to INT32; FLOAT32 to INT32; INT32; INT64 to INT32; INT8 to INT32; UINT32 to INT32;
@@ -484,9 +487,9 @@ RANK
   also with: a scalar result; a size that is known only in the run; an empty operand; an unknown dimension; constant x;
     of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants
   refuses: FLOAT64 to INT32; STRING to INT32
-  crashes on: FLOAT32 to INT32 + a size that is known only in the run; INT16 to INT32; UINT8 to INT32 + a size that is
-    known only in the run; a size that is known only in the run + of rank 1; a size that is known only in the run + of
-    rank 2; a size that is known only in the run + scaled UINT8 to INT32
+  crashes on: FLOAT32 to INT32 + a size that is known only in the run + of rank 4; INT16 to INT32; a size that is known
+    only in the run + of rank 1; a size that is known only in the run + of rank 2; a size that is known only in the run
+    + of rank 5 or more
 
 REDUCE_ALL
   computes: BOOL
@@ -590,29 +593,28 @@ SHAPE
 
 SLICE
   computes: FLOAT32; UINT8; scaled UINT8
-  also with: INT64 begin; INT64 size; a size that is known only in the run; a wrong stored shape; an empty operand; an
-    empty result; an unknown dimension; computed begin; computed size; constant x; negative size; of rank 1; of rank 2;
-    of rank 3; of rank 4; only constants; rescaling
+  also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
+    dimension; computed begin; computed size; constant x; negative size; of rank 1; of rank 2; of rank 3; of rank 4;
+    only constants; rescaling
   refuses: BOOL; FLOAT16; FLOAT64; INT32; INT64; INT8; STRING; UINT32; scaled INT16; scaled INT8
   crashes on: INT16
-  miscomputes: INT64 begin + a size that is known only in the run; INT64 begin + computed begin; INT64 begin + computed
-    size + of rank 4; of rank 5 or more
+  miscomputes: INT64 begin; of rank 5 or more
 
 SOFTMAX
   computes: FLOAT32; scaled INT8; scaled UINT8
   also with: a beta other than 1; a size that is known only in the run; a wrong stored shape; an empty operand; an empty
-    result; an unknown dimension; constant x; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6
-    or more; only constants
+    result; an unknown dimension; an unusual scale for its result; constant x; of rank 1; of rank 2; of rank 3; of rank
+    4; of rank 5 or more; of rank 6 or more; only constants
   refuses: FLOAT16; scaled INT16
-  miscomputes: an unusual scale for its result
+  miscomputes: an unusual scale for its result + scaled UINT8
 
 SPACE_TO_BATCH_ND
   computes: FLOAT32; UINT8; scaled UINT8
-  also with: INT64 paddings; a size that is known only in the run; a wrong stored shape; an empty operand; an empty
-    result; an unknown dimension; constant x; margins; of rank 4; only constants
+  also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
+    dimension; constant x; margins; of rank 4; only constants
   refuses: FLOAT16; INT32; INT64; INT8; computed block; computed paddings; of rank 3; scaled INT16; scaled INT8
   crashes on: INT16; INT64 block
-  miscomputes: INT64 paddings + margins; rescaling
+  miscomputes: INT64 paddings; rescaling
 
 SPACE_TO_DEPTH
   computes: FLOAT32; UINT8; scaled UINT8
@@ -648,23 +650,21 @@ SQUEEZE
 
 STRIDED_SLICE
   computes: FLOAT32; INT32; INT64; scaled INT16
-  also with: a begin outside the tensor; a mask or a negative stride on a shrunk axis; a scalar result; a size that is
-    known only in the run; a wrong stored shape; an unknown dimension; begin_mask; constant x; end_mask; negative begin;
-    negative end; negative strides; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; offset; only
-    constants; shrink_axis_mask; strides above 1
+  also with: a begin outside the tensor; a scalar result; a size that is known only in the run; a wrong stored shape; an
+    unknown dimension; begin_mask; constant x; end_mask; negative begin; negative end; negative strides; of rank 1; of
+    rank 2; of rank 3; of rank 4; of rank 5 or more; offset; only constants; shrink_axis_mask; strides above 1
   refuses: BOOL; FLOAT16; FLOAT64; INT8; STRING; UINT32; UINT8; rescaling; scaled INT8; scaled UINT8
   crashes on: INT16; no options; of rank 6 or more
-  miscomputes: INT64 begin; a mask or a negative stride on a shrunk axis + negative end; a mask or a negative stride on
-    a shrunk axis + of rank 5 or more; an empty result; bounds that are not one for each axis; computed begin; computed
-    end; computed strides; ellipsis_mask; new_axis_mask
+  miscomputes: INT64 begin; a mask or a negative stride on a shrunk axis; an empty result; bounds that are not one for
+    each axis; computed begin; computed end; computed strides; ellipsis_mask; new_axis_mask
 
 SUM
   computes: FLOAT32; INT32; scaled UINT8
   also with: INT64 axes; a repeated axis; a scalar result; a size that is known only in the run; a wrong stored shape;
     an unknown dimension; axes of rank 0; constant x; dropped axes; empty axes; kept axes; negative axes; of rank 0; of
     rank 1; of rank 2; of rank 3; of rank 4; only constants; rescaling
-  refuses: FLOAT16; INT64; INT8; UINT8; an unusual choice of four axes to drop from; of rank 2 + scaled UINT8; of rank 5
-    or more; scaled INT16; scaled INT8
+  refuses: FLOAT16; INT64; INT8; UINT8; an unusual choice of four axes to drop from; dropped axes + of rank 2 + scaled
+    UINT8; of rank 5 or more; scaled INT16; scaled INT8
   crashes on: INT16; an empty operand; computed axes; no options
 
 TILE
@@ -705,13 +705,14 @@ WHILE
   computes: any type
   also with: a result whose size varies; a scalar result; a size that is known only in the run; a value of BOOL; a value
     of FLOAT32; a value of INT32; a value of INT64; a value of scaled INT16; a value of scaled INT8; a value of scaled
-    UINT8; an empty operand; an empty result; an unknown dimension; constant operand; of rank 1; of rank 2; of rank 3;
-    of rank 4; of rank 5 or more; only constants
-  refuses: a result whose size varies + a value of BOOL; a result whose size varies + a value of scaled INT16; a result
-    whose size varies + of rank 1; a scalar result + of rank 2; a value of BOOL + of rank 2; a value of FLOAT32 +
-    constant operand + of rank 4; a value of INT64 + an unknown dimension; a value of INT64 + of rank 5 or more; a value
-    of scaled INT8 + of rank 5 or more; a value of scaled UINT8 + an unknown dimension; a value of scaled UINT8 + of
-    rank 1; a wrong stored shape; of rank 0
+    UINT8; an empty operand; an empty result; constant operand; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or
+    more; only constants
+  refuses: a result whose size varies + a value of BOOL; a result whose size varies + a value of scaled INT16 + of rank
+    3; a scalar result + a value of INT64 + of rank 5 or more; a scalar result + constant operand + of rank 2; a value
+    of BOOL + of rank 2; a value of BOOL + of rank 3; a value of FLOAT32 + constant operand + of rank 4; a value of
+    scaled INT8 + constant operand + of rank 2; a value of scaled INT8 + constant operand + of rank 5 or more; a value
+    of scaled INT8 + of rank 1; a value of scaled UINT8 + of rank 1; a wrong stored shape; an unknown dimension; of rank
+    0
 
 ZEROS_LIKE
   computes: FLOAT32; INT32

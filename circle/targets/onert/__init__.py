@@ -4,7 +4,7 @@ from circle.ir.opcodes import Opcode
 from circle.rewrite.rules import Pass
 from circle.schema import RoPEMode
 from circle.targets.inlining import INLINE_COMPOSITES
-from circle.targets.onert import loading
+from circle.targets.onert import loading, signatures
 from circle.targets.onert.judging import judge
 from circle.targets.onert.precautions import Precautions
 from circle.targets.onert.rope import REPAIR_ROPE, safe_spelling
@@ -22,12 +22,14 @@ ONERT = Target(
         loading.UNUSED,
         REPAIR_ROPE,
         Pass("repair", "repaired {} operator(s) for onert", "", _REPAIRS),
+        signatures.STORED_SHAPES,
         loading.OUTPUT_SIZES,
         loading.WEIGHTS_INSIDE,
     ],
     spellings={Opcode.ROPE: safe_spelling},
     rope_mode=RoPEMode.GPT_NEOX,
     model_faults=loading.model_faults,
+    why_kept=signatures.why_kept,
     repairs=_REPAIRS,
 )
 PRECAUTIONS = Precautions()

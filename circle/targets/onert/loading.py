@@ -13,6 +13,7 @@ from circle.rewrite.rules import Pass
 from circle.schema import TensorType
 from circle.targets.forms.sizing import has_computed_size
 from circle.targets.onert.judging import judge
+from circle.targets.onert.signatures import signature_faults
 
 # A flatbuffer holds 2 GiB, of which this much is left for all but the weights.
 _MOST_WEIGHT_BYTES = (1 << 31) - (1 << 24)
@@ -39,17 +40,18 @@ def _stray_tensors(graph: Graph) -> list[Tensor]:
 
 def _unsized_outputs(model: Model) -> list[Tensor]:
     """onert sizes each output before the run. Where only the run can tell, the file must state some size for it."""
-    outputs = [tensor for entry in model.entry_points() for tensor in entry.graph.outputs if None in tensor.shape]
+    outputs = [tensor for tensor in model.graph.outputs if None in tensor.shape]
     if not outputs:
         return []
     unsized: set[Tensor] = set()
-    for op in model.all_operators():
+    for op in model.graph.running_order():
         if has_computed_size(op) or op.opcode in _RESIZING or not unsized.isdisjoint(op.operands):
             unsized.update(op.outputs)
     return [tensor for tensor in dict.fromkeys(outputs) if tensor in unsized]
 
 
-def model_faults(model: Model, _: ModelShapes) -> Iterator[str]:
+def model_faults(model: Model, shapes: ModelShapes) -> Iterator[str]:
+    yield from signature_faults(model, shapes)
     if not model.external_buffers and model.weight_bytes() > _MOST_WEIGHT_BYTES:
         yield "onert does not read weights that lie after the flatbuffer, and these do not fit inside it"
     for tensor in _unsized_outputs(model):

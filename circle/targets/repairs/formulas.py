@@ -225,7 +225,7 @@ def _one_hot(build: Build, op: Operator, indices: Tensor, depth: Tensor, on: Ten
 
 
 @_formula("CUSTOM")
-def _erf(build: Build, op: Operator, x: Tensor) -> Tensor | None:
+def _erf(build: Build, op: Operator, x: Tensor, *_: Tensor) -> Tensor | None:
     if op.custom_code != "Erf":
         return None
     t = build.op(Opcode.DIV, 1, build.op(Opcode.ADD, build.op(Opcode.MUL, build.op(Opcode.ABS, x), 0.3275911), 1))

@@ -42,6 +42,18 @@ def as_gather(build: Build, op: Operator) -> Tensor:
 
 
 @repair("GATHER")
+def as_lookup(build: Build, op: Operator) -> Tensor | None:
+    """Only a lookup can turn quantized rows into floats on LiteRT."""
+    table, indices = op.operands
+    is_signed_table = table.is_quantized and table.dtype is not TensorType.UINT8
+    if op.option("axis") or op.option("batch_dims") or not is_signed_table or op.outputs[0].is_quantized:
+        return None
+    ids = reshaped(build, cast(build, indices, TensorType.INT32), [product(build.scope.shape(indices))])
+    lookup = build.op(Opcode.EMBEDDING_LOOKUP, ids, table, like=op.outputs[0])
+    return as_result(build, lookup, op)
+
+
+@repair("GATHER")
 def with_flat_indices(build: Build, op: Operator) -> Tensor | None:
     x, indices = op.operands
     if op.option("batch_dims"):

@@ -22,6 +22,7 @@ REPAIRS = (
     weights.with_dense_operands,
     weights.with_ggml_weights,
     weights.with_one_scale,
+    indexing.as_lookup,
     weights.from_ggml_rows,
     weights.from_rows_of_bytes,
     weights.scaled_in_steps,

@@ -29,29 +29,31 @@ class _Search:
         self._judge = judge
         self._repairs = repairs
         self._failures = 0
+        # What is said against the operators that are being mended. A step that brings one of these back is no step.
+        self._open_reasons: list[str] = []
 
     def _reason(self, op: Operator) -> str | None:
         verdict = self._judge(op, self._build.scope.facts.shapes)
         return verdict.reason if verdict else None
 
-    def mend(self, op: Operator, depth: int = 0) -> list[Tensor] | None:
-        for each in self._repairs:
-            if depth > _MOST_DEPTH or self._failures > _MOST_FAILURES:
-                break
-            if not each.opcodes or op.opcode in each.opcodes:
-                results = self._try(each, op, depth)
-                if results is not None:
-                    return results
-        return None
+    def mend(self, op: Operator) -> list[Tensor] | None:
+        if len(self._open_reasons) > _MOST_DEPTH:
+            return None
+        self._open_reasons.append(self._reason(op) or "")
+        fitting = (each for each in self._repairs if not each.opcodes or op.opcode in each.opcodes)
+        attempts = (self._try(each, op) for each in fitting if self._failures < _MOST_FAILURES)
+        results = next(filter(None, attempts), None)
+        self._open_reasons.pop()
+        return results
 
-    def _try(self, each: Repair, op: Operator, depth: int) -> list[Tensor] | None:
+    def _try(self, each: Repair, op: Operator) -> list[Tensor] | None:
         added = self._build.added
         start = len(added)
         results = self._step(each, op)
         if results is None:
             return None
         fresh = _leading_to(results, added[start:])
-        if not each.prepares and self._reason(op) in [self._reason(new) for new in fresh if new.opcode is op.opcode]:
+        if not each.prepares and any(self._reason(new) in self._open_reasons for new in fresh):
             return None
         for new in fresh:
             # The driver expects each operator after those that it reads.
@@ -59,7 +61,7 @@ class _Search:
             added.append(new)
             if self._reason(new) is None:
                 continue
-            mended = self.mend(new, depth + 1)
+            mended = self.mend(new)
             if mended is None:
                 self._failures += 1
                 return None
