@@ -14,6 +14,7 @@ FORMS = [
     pytest.param("int8", "onert", marks=needs_onert),
     ("int8", "litert"),
     ("int16", "litert"),
+    ("uint8", "litert"),
 ]
 
 

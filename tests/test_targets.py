@@ -25,9 +25,10 @@ from support import (
 import circle
 from circle.ir import copy_model
 from circle.ir.buffer import PromisedBuffer
-from circle.runtime.runners import open_runner
+from circle.runtime.runners import RefusedError, open_runner
 
 SIGNATURES = SHARED / "signatures/litert-torch"
+ZERO_SCALES = SIGNATURES / "smollm_int4_blocks.tflite"
 X = (2, 2, 3, 8)
 
 
@@ -176,7 +177,33 @@ def test_gpt_j_fuses_for_onert(tmp_path):
     assert on_onert(reloaded(model, tmp_path), *stored_values(path)) == "MATCH"
 
 
-@each_shared("**/*.tflite")
+@needs_onert
+def test_an_empty_shape_signature_would_make_a_scalar():
+    model, inputs = single("NEG", X)
+    for tensor in model.graph.tensors:
+        tensor.stored_shape = (X, ())
+    assert errors(model, target="onert")
+    assert on_onert(model, inputs, [-inputs[0]]) == "WRONG"
+    circle.optimize(model, [], target="onert")
+    assert on_onert(model, inputs, [-inputs[0]]) == "MATCH"
+
+
+@needs_shared
+def test_blocks_with_a_scale_of_zero_are_mended_for_litert_and_stay_small():
+    model = circle.load(ZERO_SCALES)
+    inputs = circle.seeded_inputs(model, signature="decode")
+    expected = circle.Interpreter(model, signature="decode").run(inputs)
+    size = model.weight_bytes()
+    with pytest.raises(RefusedError, match="unsupported scale"):
+        open_runner(model, "litert", signature="decode").run(inputs)
+    circle.optimize(model, [], target="litert")
+    assert model.weight_bytes() < 1.05 * size
+    with open_runner(model, "litert", signature="decode") as runner:
+        for got, wanted in zip(runner.run(inputs), expected, strict=True):
+            assert np.abs(got - wanted).max() < 0.05 * (1 + np.abs(wanted).max())
+
+
+@each_shared("**/*.tflite", where=lambda path: path != ZERO_SCALES)
 def test_tflite_that_litert_runs_is_copied_as_it_is(path, tmp_path):
     cli("circle2circle", path, tmp_path / "out.tflite")
     assert peer.tflite_content(tmp_path / "out.tflite") == peer.tflite_content(path)

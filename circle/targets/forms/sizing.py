@@ -6,6 +6,7 @@ that follows from it.
 
 from __future__ import annotations
 
+import functools
 import weakref
 from typing import ClassVar
 
@@ -13,7 +14,8 @@ from circle.analysis.inference import Specs
 from circle.analysis.shapes import ModelShapes
 from circle.ir import Operator, Tensor
 from circle.ir.opcodes import Opcode
-from circle.ops import declaration_of
+from circle.ops import DECLARATIONS
+from circle.ops.registry import key_of
 
 # Integer operands that only choose elements. The values of all others size the result.
 POSITIONS = frozenset({"indices", "ids", "start", "lengths"})
@@ -28,6 +30,10 @@ class LateSizes:
         self._specs = specs
         # For each tensor, the one that it has its late size from, or None if it has none.
         self._origins: dict[Tensor, Tensor | None] = {}
+        # They come in running order, so one look at each answers for most of a model.
+        for tensor in list(specs):
+            if tensor.producer or tensor.is_input:
+                self._note_if_plainly_fixed(tensor)
 
     @classmethod
     def of(cls, shapes: ModelShapes) -> LateSizes:
@@ -38,7 +44,7 @@ class LateSizes:
 
     def has(self, tensor: Tensor) -> bool:
         origins = self._origins
-        if origins.get(tensor, tensor) is None:
+        if origins.get(tensor, tensor) is None or self._note_if_plainly_fixed(tensor):
             return False
         pending = [tensor]
         while pending:
@@ -57,6 +63,16 @@ class LateSizes:
                 origins[current] = next(filter(None, map(origins.get, computed)), None)
         return origins[tensor] is not None
 
+    def _note_if_plainly_fixed(self, tensor: Tensor) -> bool:
+        """The usual case, which needs no walk: no origin itself, and made of tensors that are known to be fixed."""
+        for source in tensor.producer.inputs if tensor.producer else ():
+            if source and (source.producer or source.is_input) and self._origins.get(source, source):
+                return False
+        if self._is_origin(tensor):
+            return False
+        self._origins[tensor] = None
+        return True
+
     def _is_answered(self, tensor: Tensor) -> bool:
         if tensor not in self._origins:
             return False
@@ -72,14 +88,17 @@ class LateSizes:
         return tensor.producer is not None and has_computed_size(tensor.producer)
 
 
+@functools.cache
+def _size_positions(kind: Opcode | str) -> list[int]:
+    declaration = DECLARATIONS[kind]
+    named = enumerate(declaration.input_names)
+    return [i for i, name in named if kind is Opcode.RANGE or (declaration.role(i) == "I" and name not in POSITIONS)]
+
+
 def has_computed_size(op: Operator) -> bool:
-    declaration = declaration_of(op)
-    if declaration is None or ("I" not in declaration.roles and op.opcode is not Opcode.RANGE):
-        return False
-    if op.opcode is Opcode.RANGE:
-        return not all(tensor.is_constant for tensor in op.operands)
-    for position, (name, tensor) in enumerate(zip(declaration.input_names, op.inputs, strict=False)):
-        is_size = declaration.role(position) == "I" and name not in POSITIONS
-        if is_size and tensor and not tensor.is_constant:
+    kind = key_of(op)
+    for position in _size_positions(kind) if kind in DECLARATIONS else ():
+        tensor = op.inputs[position] if position < len(op.inputs) else None
+        if tensor and not tensor.is_constant:
             return True
     return False

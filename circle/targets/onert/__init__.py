@@ -23,6 +23,7 @@ ONERT = Target(
         REPAIR_ROPE,
         Pass("repair", "repaired {} operator(s) for onert", "", _REPAIRS),
         signatures.STORED_SHAPES,
+        loading.SHAPE_SIGNATURES,
         loading.OUTPUT_SIZES,
         loading.WEIGHTS_INSIDE,
     ],

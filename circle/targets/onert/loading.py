@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from circle.analysis.facts import Facts
 from circle.analysis.shapes import ModelShapes
-from circle.ir import Graph, Model, Tensor
+from circle.ir import Graph, Model, Tensor, signature_of, stored_shape_of
 from circle.ir.opcodes import Opcode
 from circle.rewrite.dead_code import remove_unused
 from circle.rewrite.rules import Pass
@@ -50,10 +50,19 @@ def _unsized_outputs(model: Model) -> list[Tensor]:
     return [tensor for tensor in dict.fromkeys(outputs) if tensor in unsized]
 
 
+def _misread_shapes(model: Model) -> list[Tensor]:
+    """onert takes a `shape_signature` for the shape even if it is empty, which makes a scalar of any tensor."""
+    tensors = [tensor for graph in model.graphs for tensor in graph.tensors if tensor.stored_shape]
+    signed = [tensor for tensor in tensors if tensor.stored_shape and tensor.stored_shape[1] is not None]
+    return [each for each in signed if stored_shape_of(each)[1] not in (None, tuple(signature_of(each.shape)))]
+
+
 def model_faults(model: Model, shapes: ModelShapes) -> Iterator[str]:
     yield from signature_faults(model, shapes)
     if not model.external_buffers and model.weight_bytes() > _MOST_WEIGHT_BYTES:
         yield "onert does not read weights that lie after the flatbuffer, and these do not fit inside it"
+    for tensor in _misread_shapes(model)[:1]:
+        yield f"onert misreads the shape of '{tensor.name}', whose shape_signature says another"
     for tensor in _unsized_outputs(model):
         yield f"onert refuses the output '{tensor.name}', whose size is computed and is stored as unknown"
     for graph in model.graphs:
@@ -81,6 +90,13 @@ def _remove_what_is_in_the_way(facts: Facts) -> list[str]:
     return removed
 
 
+def _rewrite_signatures(facts: Facts) -> list[str]:
+    tensors = _misread_shapes(facts.model)
+    for tensor in tensors:
+        tensor.stored_shape = None
+    return [tensor.name for tensor in tensors]
+
+
 def _state_output_sizes(facts: Facts) -> list[str]:
     outputs = _unsized_outputs(facts.model)
     for tensor in outputs:
@@ -92,6 +108,7 @@ WEIGHTS_INSIDE = Pass("weights-inside", "put the weights inside the flatbuffer",
 UNUSED = Pass(
     "remove-unloadable", "removed {} unused part(s) that onert cannot take", "", whole_model=_remove_what_is_in_the_way
 )
+SHAPE_SIGNATURES = Pass("shape-signatures", "corrected {} shape signature(s)", "", whole_model=_rewrite_signatures)
 OUTPUT_SIZES = Pass(
     "state-output-sizes", "stored 1 for the unknown sizes of {} output(s)", "", whole_model=_state_output_sizes
 )

@@ -43,7 +43,7 @@ def signature_faults(model: Model, shapes: ModelShapes) -> Iterator[str]:
 
 
 def why_kept(facts: Facts, op: Operator) -> str | None:
-    """With an unknown dimension, such a signature runs only by the luck of its stored shapes. A rewrite may end that."""
+    """With an unknown dimension, such a signature runs only by luck, which a rewrite may end."""
     others = [each.graph for each in facts.model.signatures if each.graph is not facts.model.graph]
     is_fragile = any(op in graph and any(None in x.shape for x in graph.inputs) for graph in others)
     return _LATE if is_fragile else None

@@ -20,6 +20,7 @@ REPAIRS = (
     operands.with_a_computed_left,
     operands.as_additions,
     weights.with_dense_operands,
+    weights.without_scales_of_zero,
     weights.with_ggml_weights,
     weights.with_one_scale,
     indexing.as_lookup,

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from circle.ir import Operator, Tensor, dtypes
 from circle.ir.arrays import Array
 from circle.ir.opcodes import Opcode
@@ -66,6 +68,19 @@ def _scaled_afterwards(build: Build, op: Operator, weights: Tensor, unscaled: Te
 
 def _is_stored_small(weights: Tensor, result: Tensor) -> bool:
     return weights.is_constant and weights.is_quantized and result.dtype is _FLOAT32
+
+
+@repair("FULLY_CONNECTED")
+def without_scales_of_zero(build: Build, op: Operator) -> list[Tensor] | None:
+    """A block of zeros may have any scale."""
+    x, weights, *bias = op.inputs
+    scales, zero_points = (weights and weights.block_parameters) or (None, None)
+    if not weights or not scales or zero_points or scales.numpy().all():
+        return None
+    is_zero = scales.numpy() == 0
+    require(not weights.numpy().reshape(*is_zero.shape, -1)[is_zero].any(), "a scale of 0 hides other numbers")
+    mended = build.constant(np.where(is_zero, 1, scales.numpy()), scales.dtype)
+    return rebuilt(build, op, [x, build.constant_like(weights, block_parameters=(mended, None)), *bias])
 
 
 @repair("FULLY_CONNECTED")
