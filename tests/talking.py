@@ -37,11 +37,11 @@ def step_model(length=1, *, names=("input_ids", "position_ids"), mask=None, writ
     """(tokens, positions, perhaps a mask, caches...) to (logits, caches...), as TICO exports it.
 
     `mask` is the type of a mask that is an input. `writes` says what comes back for a cache: all its "slots",
-    only the "new" rows, or the cache "grown" by them.
+    only the "new" rows, the cache "grown" by them, or the slots with the rows "added" to them.
     """
     build = GraphBuilder()
     tokens, positions = (build.input(name, (1, length), "INT32") for name in names)
-    columns = SLOTS if writes == "slots" else SLOTS + length
+    columns = SLOTS + length if writes in ("new", "grown") else SLOTS
     given = mask and build.input("mask", (1, length, columns), mask)
     caches = [build.input(f"past_{number}", (1, SLOTS, WIDTH)) for number in range(2 * LAYERS)]
     places = build.op("RESHAPE", build.op("CAST", positions, in_data_type="INT32"), [1, length, 1])
@@ -62,6 +62,8 @@ def step_model(length=1, *, names=("input_ids", "position_ids"), mask=None, writ
         old = caches[len(outputs)]
         if writes == "slots":
             whole = build.op("ADD", build.op("MUL", old, kept), build.op("BATCH_MATMUL", placing, new))
+        elif writes == "added":
+            whole = build.op("ADD", old, build.op("BATCH_MATMUL", placing, new))
         else:
             whole = build.op("CONCATENATION", old, new, axis=1)
         outputs.append(new if writes == "new" else whole)

@@ -24,6 +24,7 @@ MODELS = {
     "a mask of booleans": lambda: merged(4, mask="BOOL"),
     "only new rows come back": lambda: merged(4, mask="FLOAT32", writes="new"),
     "grown caches come back": lambda: merged(4, mask="FLOAT32", writes="grown"),
+    "rows are added to empty slots": lambda: merged(4, writes="added"),
     "names that say nothing": lambda: merged(4, names=("a", "b")),
 }
 
@@ -68,7 +69,8 @@ def test_a_prompt_goes_through_prefills_in_chunks(monkeypatch):
     original = Runner.run
     monkeypatch.setattr(Runner, "run", lambda self, *a, **k: keys.append(self.entry.key) or original(self, *a, **k))
     circle.generate(merged(4, 8), [1] * 20, max_tokens=1)
-    assert keys[1:] == ["prefill_8", "prefill_8", "prefill_4", "decode"]
+    trials = 2
+    assert keys[trials:] == ["prefill_8", "prefill_8", "prefill_4", "decode"]
     keys.clear()
     circle.generate(merged(4, 8), [1] * 20, max_tokens=1, prefill=[])
     assert set(keys) == {"decode"}
@@ -97,8 +99,9 @@ def test_a_full_cache_ends_the_run_with_a_notice(tmp_path):
     assert generated(tmp_path / "model.circle", "--cache-size", 8)["tokens"] == greedy(PROMPT, 3)
 
 
-def test_the_order_of_inputs_and_outputs_does_not_mislead():
-    model = step_model(names=("a", "b"))
+@pytest.mark.parametrize("writes", ["slots", "grown", "new"])
+def test_the_order_of_inputs_and_outputs_does_not_mislead(writes):
+    model = step_model(names=("a", "b"), mask="FLOAT32", writes=writes)
     graph = model.graph
     graph.set_interface(graph.inputs[::-1], graph.outputs[2:] + graph.outputs[:2])
     assert circle.generate(model, PROMPT, max_tokens=12).tokens == greedy(PROMPT, 12)
@@ -118,6 +121,15 @@ def test_a_prefill_that_fills_no_caches_is_not_used():
     model = circle.merge({"prefill": prefill, "decode": step_model()})
     assert circle.generate(model, PROMPT, max_tokens=5, on_assumption=said.append).tokens == greedy(PROMPT, 5)
     assert "not using signature 'prefill': it fills no caches" in said
+
+
+def test_a_prefill_with_a_mask_but_fixed_positions_is_not_used():
+    prefill = step_model(4, mask="FLOAT32", writes="new")
+    graph = prefill.graph
+    graph.replace_uses(graph.inputs[1], GraphBuilder().constant(np.int32([[0, 1, 2, 3]]), name="first_positions"))
+    graph.set_interface([graph.inputs[0], *graph.inputs[2:]], graph.outputs)
+    model = circle.merge({"prefill": prefill, "decode": step_model(mask="FLOAT32", writes="new")})
+    assert circle.generate(model, 3 * PROMPT, max_tokens=8).tokens == greedy(3 * PROMPT, 8)
 
 
 def test_a_running_sum_never_fills_and_takes_no_padding():
@@ -278,6 +290,16 @@ def test_text_in_and_out(vocabulary):
     assert cli("circle-generate", path, *flags).stdout == text.replace("ě", "\\x1b") + "\n"
     assert json.loads(cli("circle-generate", path, *flags, "--chat", "--json").stdout)["prompt"] == [16, 2, 0, 1, 39, 0]
     assert Tokenizer(vocabulary).end_tokens() == [39]
+
+
+def test_joiners_and_wide_spaces_are_printed_as_they_are(vocabulary):
+    words = [f"{number}\u200d\u200c\xa0\u3000é" for number in range(WORDS)]
+    table = {"type": "BPE", "vocab": {word: number for number, word in enumerate(words)}, "merges": []}
+    description = {"version": "1.0", "added_tokens": [], "decoder": {"type": "Fuse"}, "model": table}
+    (vocabulary / "tokenizer.json").write_text(json.dumps(description))
+    flags = ["--tokens", 3, "--tokenizer", vocabulary, "--max-tokens", 3]
+    printed = cli("circle-generate", saved(step_model(), vocabulary), *flags).stdout
+    assert printed == "".join(words[token] for token in greedy([3], 3)) + "\n"
 
 
 def test_a_character_waits_for_its_last_byte(vocabulary):

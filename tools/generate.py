@@ -26,6 +26,9 @@ from .common import (
 )
 from .progress import progress
 
+# A model can write anything, and a terminal obeys these. Joiners and the wider spaces are part of ordinary text.
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
 
 def _ids(_: click.Context, __: click.Parameter, text: str | None) -> list[int] | None:
     if text is None:
@@ -155,8 +158,7 @@ class _Output:
     def _extend(self, piece: str) -> None:
         self.text += piece
         if self._is_live:
-            # A model can write anything, and a terminal obeys control characters.
-            write("".join(character if character in "\n\t" else printable(character) for character in piece))
+            write(_CONTROL_CHARACTER.sub(lambda match: printable(match[0]), piece))
 
 
 def _record(result: Generation, prompt: list[int], text: str | None) -> dict[str, object]:

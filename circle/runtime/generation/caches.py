@@ -6,9 +6,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
+from circle.ir.opcodes import Opcode
 from circle.runtime.generation.ports import Port
 from circle.support.errors import CircleError
 from circle.support.text import counted
+
+_JOINS = (Opcode.CONCATENATION, Opcode.DYNAMIC_UPDATE_SLICE)
 
 
 @dataclass(frozen=True)
@@ -45,7 +48,7 @@ def can_feed(output: Port, cache: Port, length: int) -> bool:
 def pair_caches(inputs: Sequence[Port], outputs: Sequence[Port], length: int, given: Mapping[str, str]) -> list[Cache]:
     """A cache for each of `inputs`, in their order. `given` has the names of outputs, and of the inputs they feed."""
     caches = _as_given(inputs, outputs, length, given)
-    for method in (_by_name, _by_data_flow, _by_order):
+    for method in (_by_name, _by_data_flow, _by_joining, _by_order):
         paired = {cache.input for cache in caches} | {cache.output for cache in caches}
         open_inputs = [port for port in inputs if port not in paired]
         open_outputs = [port for port in outputs if port not in paired]
@@ -107,6 +110,17 @@ def _nearest_inputs(output: Port, inputs: Sequence[Port]) -> list[Port]:
         frontier = {operand for tensor in frontier if tensor.producer for operand in tensor.producer.operands} - seen
         seen |= frontier
     return [ports[tensor] for tensor in frontier if tensor in ports]
+
+
+def _by_joining(inputs: Sequence[Port], outputs: Sequence[Port], length: int) -> list[Cache]:
+    """New rows are not computed from their cache, but the step may join them to it before it attends."""
+    caches: list[Cache] = []
+    for cache in inputs:
+        joined = {operand for op in cache.tensor.consumers if op.opcode in _JOINS for operand in op.operands}
+        found = [port for port in outputs if port.tensor in joined and can_feed(port, cache, length)]
+        if len(found) == 1 and all(found[0] != earlier.output for earlier in caches):
+            caches.append(Cache(cache, found[0], "by data flow"))
+    return caches
 
 
 def _by_order(inputs: Sequence[Port], outputs: Sequence[Port], length: int) -> list[Cache]:

@@ -21,6 +21,8 @@ class Steps(NamedTuple):
 
     def describe(self) -> list[str]:
         lines = [f"generating with {self.decode.describe()}"]
+        if self.decode.masks and not self.decode.takes_positions:
+            lines.append("it takes no positions, so it must count them from the mask, or need none")
         lines += [f"reading the prompt with {step.describe()}" for step in self.prefills]
         return [*lines, *self.unused]
 
@@ -103,7 +105,9 @@ def _prefill_step(entry: EntryPoint, decode: Step, hints: Hints) -> Step:
         step = _step_with_caches(entry, hints)
         if step.length == 1:
             raise CircleError("it takes one token, and a prefill takes several")
-        if not step.knows_position and decode.knows_position:
+        # Without them it would read each chunk as the start of the text, whatever its mask shows.
+        lacks_positions = decode.takes_positions and not step.takes_positions
+        if lacks_positions or (decode.knows_position and not step.knows_position):
             raise CircleError("it takes no positions")
         return step.with_caches_of(decode)
 

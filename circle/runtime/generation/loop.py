@@ -71,8 +71,10 @@ def generate(
     What the model's inputs and outputs are for is worked out, and told to `on_assumption`. These settle it instead:
     the signatures `decode` and `prefill` (`[]` for none), `roles` by name, `caches` as `{output: input}`, `cache_size`.
     """
-    if max_tokens < 1 or not 0 <= temperature < math.inf:
-        raise CircleError("max_tokens must be 1 or more, and the temperature a number from 0 up")
+    if max_tokens < 1:
+        raise CircleError("max_tokens must be 1 or more")
+    if seed < 0 or not 0 <= temperature < math.inf:
+        raise CircleError("the temperature and the seed must be numbers from 0 up")
     source = source_of(model, runtime)
     hints = Hints({name: _parse_role(role) for name, role in (roles or {}).items()}, caches or {})
     steps = choose_steps(source.model, hints, decode, [prefill] if isinstance(prefill, str) else prefill)
@@ -136,7 +138,7 @@ class _Writer:
         self._context = context
         self._steps = steps
         self._room = math.inf if capacity.tokens is None else capacity.tokens
-        self._may_pad = capacity.is_addressed
+        self._may_pad = capacity.may_pad
         self._choose = choose
 
     def write(

@@ -76,8 +76,12 @@ class Step:
         return self.logits.shape[-1] if self.logits else 0
 
     @property
+    def takes_positions(self) -> bool:
+        return Role.POSITIONS in self.roles.values()
+
+    @property
     def knows_position(self) -> bool:
-        return bool(self.ports(Role.POSITIONS) or self.masks)
+        return self.takes_positions or bool(self.masks)
 
     def with_caches_of(self, other: Step) -> Step:
         """This step with its caches in the other's order: by name where they have the same names."""
