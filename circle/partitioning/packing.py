@@ -103,13 +103,16 @@ def _manifest(contents: _Contents) -> str:
 
 def _write(contents: _Contents, folder: Path, progress: Progress | None) -> None:
     sources = {os.path.realpath(path) for path in contents.sources}
+    earlier = _earlier_models(folder)
     for name, model in contents.models.items():
         if os.path.realpath(folder / name) in sources:
             raise CircleError(f"'{name}' is an input, which would be lost; name another folder")
+        if os.path.isfile(folder / name) and name not in earlier:
+            raise CircleError(f"'{name}' is there, is no part of a package, and would be lost; name another folder")
         if model.weight_bytes() >= FLATBUFFER_BYTES:
             raise CircleError(f"onert cannot load '{name}', which has over 2 GiB of weights; quantize or partition it")
     with FileSet(folder) as files:
-        for name in _earlier_models(folder):
+        for name in earlier:
             if os.path.realpath(folder / name) not in sources:
                 files.supersede(name)
         for number, (name, model) in enumerate(contents.models.items(), start=1):
