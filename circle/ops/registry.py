@@ -84,7 +84,7 @@ class Declaration:
         return max(named, 1) if self.is_variadic else named
 
     def role(self, index: int) -> str:
-        return self.roles[min(index, len(self.roles) - 1)]
+        return self.roles[index] if index < len(self.roles) else self.roles[-1]
 
     def inputs_in_role(self, op: Operator, letters: str) -> list[Tensor]:
         return [tensor for i, tensor in enumerate(op.inputs) if tensor and self.role(i) in letters]
@@ -189,7 +189,7 @@ def operator(
 
 
 def declaration_of(op: Operator) -> Declaration | None:
-    return DECLARATIONS.get(key_of(op))
+    return DECLARATIONS.get(op.opcode) or DECLARATIONS.get(key_of(op))
 
 
 def key_of(op: Operator) -> Opcode | str:
