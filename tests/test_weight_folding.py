@@ -100,6 +100,10 @@ def rounding_by_a_large_number(build, x):
     return [build.op("SUB", build.op("ADD", x, 12582912.0), 12582912.0)]
 
 
+def rounding_after_a_layer(build, x):
+    return rounding_by_a_large_number(build, layer(build, "FULLY_CONNECTED", x))
+
+
 def activation_inside_a_run(build, x):
     return [build.op("ADD", build.op("ADD", x, BETA, fused_activation_function="RELU"), GAMMA)]
 
@@ -127,7 +131,7 @@ def activated_layer_in_a_sum(build, x):
     [
         *(activated_layer, activated_shift, scale_along_the_width, result_also_an_output, shift_also_a_residual),
         *(constant_over_the_result, mask_of_minus_infinity, shift_that_cancels_its_input, rounding_by_a_large_number),
-        *(activation_inside_a_run, run_that_would_grow, bias_that_would_grow),
+        *(rounding_after_a_layer, activation_inside_a_run, run_that_would_grow, bias_that_would_grow),
         *(layers_on_other_inputs, activated_layer_in_a_sum),
     ],
 )

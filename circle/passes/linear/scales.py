@@ -60,6 +60,7 @@ def _fold_after(scope: Scope, layer: Operator) -> _Fold | None:
         raise Declined(f"'{step.constant.name}' varies along more than the channels")
     scale, shift = step.affine(values)
     require_moderate_scale(scale)
+    require_moderate_shift(shift, joins_bias=True)
     return _Fold(layer, moves, step, Change(scale=scale, shift=shift))
 
 

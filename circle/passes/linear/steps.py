@@ -21,6 +21,8 @@ STEPS = (*SHIFTS, *SCALES)
 _LARGEST_SCALE = 2.0**32
 # (x + shift) * w is exact where x is near -shift, and x * w + shift * w is off by a rounding of shift * w.
 _LARGEST_REGROUPED_SHIFT = 256.0
+# A larger shift rounds what it is added to, and (x + shift) - shift is written for just that.
+_LARGEST_BIAS_SHIFT = 2.0**16
 
 
 class Affine(NamedTuple):
@@ -80,6 +82,7 @@ def require_moderate_scale(scale: Array | None) -> None:
     require(scale is None or (np.abs(scale) <= _LARGEST_SCALE).all(), "a factor is huge, or not a number")
 
 
-def require_moderate_shift(shift: Array | None) -> None:
-    is_moderate = shift is None or (np.abs(shift) <= _LARGEST_REGROUPED_SHIFT).all()
+def require_moderate_shift(shift: Array | None, *, joins_bias: bool = False) -> None:
+    limit = _LARGEST_BIAS_SHIFT if joins_bias else _LARGEST_REGROUPED_SHIFT
+    is_moderate = shift is None or (np.abs(shift) <= limit).all()
     require(is_moderate, "a constant is so large that adding it elsewhere would round the result differently")

@@ -9,7 +9,7 @@ from circle.ir.arrays import Array
 from circle.ir.opcodes import Opcode
 from circle.passes.layout.reshapes import merge_reshapes
 from circle.passes.linear.channels import for_each_channel
-from circle.passes.linear.steps import STEPS, require_moderate_scale, step_of
+from circle.passes.linear.steps import STEPS, require_moderate_scale, require_moderate_shift, step_of
 from circle.rewrite.activations import with_activation
 from circle.rewrite.build import Build
 from circle.rewrite.patterns import Constant, Named, Number, Op, Pattern, Reciprocal, either_order, rule
@@ -109,6 +109,7 @@ def fuse_step(build: Build, op: Operator) -> Tensor | None:
     require(shape[axis], "the number of channels is unknown")
     scale, shift = step.affine(_per_channel(step.constant, shape, axis))
     require_moderate_scale(scale)
+    require_moderate_shift(shift, joins_bias=True)
     x, *parameters = norm.operands
     weights, offsets = [np.broadcast_to(build.flat_value(each), shape[axis] or 0) for each in parameters]
     if scale is not None:
