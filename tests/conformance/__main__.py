@@ -37,12 +37,13 @@ def write_table(runtime, opcodes, outcome_of):
 
 def check(runtime, opcodes, count):
     cases = (case for opcode in opcodes for case in unseen_cases(opcode, 1, count))
-    breaches = [(case, breach(case, runtime)) for case in cases]
-    for case, text in breaches:
-        if text:
-            print(f"{case.recipe}: {text}: {sorted(case.form().traits)}")
+    breaches = []
+    for case in cases:
+        breaches.append(breach(case, runtime))
+        if breaches[-1]:
+            print(f"{case.recipe}: {breaches[-1]}: {sorted(case.form().traits)}", flush=True)
     print(f"{len(breaches)} cases")
-    sys.exit(any(text for _, text in breaches))
+    sys.exit(any(breaches))
 
 
 @click.command()

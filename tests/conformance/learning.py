@@ -47,12 +47,25 @@ def learn(results):
         is_silent = any(result.outcome == MISCOMPUTES for result in results)
         return Entry(faults=(Fault(MISCOMPUTES if is_silent else REFUSES, frozenset({EVERY_FORM})),))
     parts = _explanations(results)
-    faults = [Fault(_outcome(each, parts, results), each) for each in parts]
+    faults = list(dict.fromkeys(_cautious(Fault(_outcome(each, parts, results), each)) for each in parts))
+    parts = [fault.parts for fault in faults]
     clear = [result for result in working if not any(each <= _features(result) for each in parts)]
     types = frozenset(result.form.types for result in clear)
     traits = frozenset(trait for result in clear for trait in result.form.traits)
     faults += [Fault(UNTESTED, pair) for pair in _doubtful_pairs(results, clear, traits) if pair not in parts]
     return Entry(types, traits, tuple(sorted(faults, key=lambda fault: FAULTS.index(fault.outcome))))
+
+
+def _cautious(fault):
+    """A refusal has a sharp edge. Around a crash or a wrong value, a case may work by the luck of its sizes."""
+    if fault.outcome == REFUSES:
+        return fault
+    parts = set(fault.parts)
+    if fault.outcome == MISCOMPUTES and "of rank 6 or more" in parts:
+        parts = parts - {"of rank 6 or more"} | {"of rank 5 or more"}
+    if parts & {LATE_SIZE, "computed axes"}:
+        parts = {part for part in parts if not part.startswith(("of rank", "kept axes", "dropped axes"))}
+    return Fault(fault.outcome, frozenset(parts))
 
 
 def _doubtful_pairs(results, clear, traits):

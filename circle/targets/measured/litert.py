@@ -237,7 +237,7 @@ DIV
     constant y; inputs of different scales; no options; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5
     or more; of rank 6 or more; only constants; rescaling
   refuses: INT64; an empty operand
-  miscomputes: INT16; INT8; UINT8; a fused TANH; of rank 6 or more + scaled UINT8; scaled INT8
+  miscomputes: INT16; INT8; UINT8; a fused TANH; of rank 5 or more + scaled UINT8; scaled INT8
 
 DYNAMIC_UPDATE_SLICE
   computes: BOOL; FLOAT16; FLOAT32; FLOAT64; INT16; INT32; INT64; INT8; UINT32; UINT8; scaled INT16; scaled INT8; scaled

@@ -287,14 +287,14 @@ FULLY_CONNECTED
     UINT8 + a fused RELU_N1_TO_1; FLOAT32 by scaled UINT8 + an unknown dimension; FLOAT32 by scaled offset UINT8 + a
     fused RELU_N1_TO_1; FLOAT32 by scaled offset UINT8 + an unknown dimension; no options
   miscomputes: FLOAT32 by FLOAT16; FLOAT32 by GGML_Q4_0 + a fused RELU; FLOAT32 by GGML_Q4_0 + a fused RELU6; FLOAT32 by
-    GGML_Q4_0 + a fused TANH; FLOAT32 by GGML_Q4_0 + of rank 6 or more; FLOAT32 by GGML_Q8_0 + a fused RELU; FLOAT32 by
-    GGML_Q8_0 + a fused RELU6; FLOAT32 by GGML_Q8_0 + of rank 6 or more; FLOAT32 by per-channel INT16; FLOAT32 by
+    GGML_Q4_0 + a fused TANH; FLOAT32 by GGML_Q4_0 + of rank 5 or more; FLOAT32 by GGML_Q8_0 + a fused RELU; FLOAT32 by
+    GGML_Q8_0 + a fused RELU6; FLOAT32 by GGML_Q8_0 + of rank 5 or more; FLOAT32 by per-channel INT16; FLOAT32 by
     per-channel INT8; FLOAT32 by per-channel offset INT8; FLOAT32 by per-channel offset UINT8; FLOAT32 by scaled INT16;
     FLOAT32 by scaled offset INT8; a fused RELU_N1_TO_1 + no bias; scaled UINT8 by per-channel offset UINT8
   untested: FLOAT32 by GGML_Q4_0 + a fused RELU_N1_TO_1; FLOAT32 by GGML_Q4_0 + a wrong stored shape; FLOAT32 by
-    GGML_Q4_0 + computed bias; FLOAT32 by GGML_Q4_0 + of rank 5 or more; FLOAT32 by GGML_Q8_0 + a fused RELU_N1_TO_1;
-    FLOAT32 by GGML_Q8_0 + computed bias; FLOAT32 by GGML_Q8_0 + of rank 7 or more; FLOAT32 by scaled INT8 + a wrong
-    stored shape; of rank 7 or more + scaled UINT8 by scaled offset UINT8
+    GGML_Q4_0 + computed bias; FLOAT32 by GGML_Q4_0 + of rank 6 or more; FLOAT32 by GGML_Q8_0 + a fused RELU_N1_TO_1;
+    FLOAT32 by GGML_Q8_0 + computed bias; FLOAT32 by GGML_Q8_0 + of rank 6 or more; FLOAT32 by GGML_Q8_0 + of rank 7 or
+    more; FLOAT32 by scaled INT8 + a wrong stored shape; of rank 7 or more + scaled UINT8 by scaled offset UINT8
 
 GATHER
   computes: BOOL; FLOAT32; GGML_Q4_0 to FLOAT32; INT32; UINT8; scaled UINT8
@@ -408,11 +408,11 @@ MEAN
 MINIMUM
   computes: FLOAT32; INT32; UINT8; scaled UINT8
   also with: a first operand that is widened; a size that is known only in the run; a wrong stored shape; an unknown
-    dimension; broadcasting; constant x; constant y; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or
-    more; only constants
+    dimension; broadcasting; constant x; constant y; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; only
+    constants
   refuses: FLOAT16; INT64; INT8; inputs of different scales; scaled INT16; scaled INT8
   crashes on: INT16
-  miscomputes: an empty operand; broadcasting above rank 4; of rank 6 or more
+  miscomputes: an empty operand; broadcasting above rank 4; of rank 5 or more
 
 NEG
   computes: FLOAT32; INT32; INT64
@@ -484,20 +484,19 @@ RANGE
 RANK
   computes: BOOL to INT32; FLOAT16 to INT32; FLOAT32 to INT32; INT32; INT64 to INT32; INT8 to INT32; UINT32 to INT32;
     UINT8 to INT32; scaled INT16 to INT32; scaled INT8 to INT32; scaled UINT8 to INT32
-  also with: a scalar result; a size that is known only in the run; an empty operand; an unknown dimension; constant x;
-    of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants
+  also with: a scalar result; an empty operand; constant x; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of
+    rank 5 or more; of rank 6 or more; only constants
   refuses: FLOAT64 to INT32; STRING to INT32
-  crashes on: FLOAT32 to INT32 + a size that is known only in the run + of rank 4; INT16 to INT32; a size that is known
-    only in the run + of rank 1; a size that is known only in the run + of rank 2; a size that is known only in the run
-    + of rank 5 or more
+  crashes on: FLOAT32 to INT32 + a size that is known only in the run; INT16 to INT32; a size that is known only in the
+    run
 
 REDUCE_ALL
   computes: BOOL
   also with: INT64 axes; a repeated axis; a scalar result; a size that is known only in the run; a wrong stored shape;
-    an unknown dimension; axes of rank 0; computed axes; constant x; dropped axes; empty axes; kept axes; negative axes;
-    of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; only constants
+    an unknown dimension; axes of rank 0; constant x; dropped axes; empty axes; kept axes; negative axes; of rank 0; of
+    rank 1; of rank 2; of rank 3; of rank 4; only constants
   refuses: an unusual choice of four axes to drop from
-  crashes on: an empty operand; computed axes + kept axes; no options; of rank 5 or more
+  crashes on: an empty operand; computed axes; no options; of rank 5 or more
 
 REDUCE_ANY
   computes: BOOL

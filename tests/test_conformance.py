@@ -1,0 +1,51 @@
+"""The targets' tables and repairs against the runtimes, on cases that the sweep has not seen."""
+
+import runpy
+
+import pytest
+from conformance.cases import Recipe
+from conformance.checking import breach, unseen_cases
+from conformance.learning import learn, paragraph_body
+from conformance.registry import FAMILIES
+from conformance.sweep import Result
+from runtimes import needs_onert
+from support import ROOT
+
+from circle.ops import DECLARATIONS
+from circle.targets import TABLES
+from circle.targets.forms import Form
+from circle.targets.table import COMPUTES, MISCOMPUTES, REFUSES, Table
+
+
+@pytest.mark.parametrize("runtime", [pytest.param("onert", marks=needs_onert), "litert"])
+def test_the_table_and_the_repairs_hold_on_the_runtime(runtime):
+    cases = [case for opcode in FAMILIES for case in unseen_cases(opcode, seed=0, count=2)]
+    assert len(cases) > len(FAMILIES)
+    assert [(case.recipe, text) for case in cases if (text := breach(case, runtime))] == []
+
+
+def test_every_builtin_operator_with_a_kernel_is_measured():
+    builtins = {opcode.name for opcode in DECLARATIONS if not isinstance(opcode, str)}
+    assert builtins <= FAMILIES.keys()
+    for table in TABLES.values():
+        assert table.paragraphs.keys() == FAMILIES.keys()
+
+
+def test_the_page_is_current():
+    assert runpy.run_path(ROOT / "docs/targets.py")["page"]() == (ROOT / "docs/targets.md").read_text()
+
+
+def test_a_fault_is_found_among_traits_that_only_go_with_it():
+    def result(outcome, *traits, types="FLOAT32"):
+        return Result(Recipe("ADD", types, 0), Form(types, frozenset(traits)), outcome)
+
+    results = [result(COMPUTES, *traits) for traits in ("a", "b", "ac", "bc", "ad", "bd", "cd")]
+    results += [result(MISCOMPUTES, *traits) for traits in ("ab", "abc", "abd", "abe")]
+    results.append(result(REFUSES, "a", types="INT64"))
+    entry = Table("it", f"ADD\n{paragraph_body(learn(results))}").entry("ADD")
+    assert [(fault.outcome, sorted(fault.parts)) for fault in entry.faults] == [
+        (REFUSES, ["INT64"]),
+        (MISCOMPUTES, ["a", "b"]),
+    ]
+    assert entry.untested_parts(Form("FLOAT32", frozenset("ace"))) == {"e"}
+    assert entry.untested_parts(Form("BOOL", frozenset("a"))) == {"BOOL"}

@@ -1,0 +1,17 @@
+"""Each target keeps its promise on random models."""
+
+import os
+
+import pytest
+from random_graphs.targets import judge_all
+from runtimes import needs_onert
+
+COUNT = int(os.environ.get("RANDOM_TARGETS", "60"))
+
+
+@pytest.mark.parametrize("runtime", [pytest.param("onert", marks=needs_onert), "litert"])
+def test_what_is_passed_is_right_and_what_was_right_stays_so(runtime):
+    outcomes, breaches = judge_all(runtime, range(COUNT))
+    assert breaches == []
+    assert outcomes["right, then right"] > COUNT / 4
+    assert outcomes["refused, then right"] > 0
