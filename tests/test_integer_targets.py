@@ -79,3 +79,24 @@ def test_rsqrt_stays_in_float_if_its_input_could_be_rounded_to_zero(least, dtype
     report = circle.quantize(model, activations="int8", target="litert", calibration=samples)
     assert [each.dtype for each in report.operators] == [dtype]
     assert decibels(on_runtime(model, "litert", samples), [samples[0][0] ** -0.5]) > 30
+
+
+def test_a_small_sum_reaches_its_logarithm_in_float():
+    build = circle.GraphBuilder()
+    x = build.input("x", (4, 16))
+    model = build.model([build.op("LOG", build.op("ADD", build.op("MUL", x, x), 1e-3))])
+    samples = samples_for(model)
+    expected = results(model, samples)
+    circle.quantize(model, activations="int8", target="litert", calibration=samples)
+    assert decibels(on_runtime(model, "litert", samples), expected) > 25
+
+
+@pytest.mark.parametrize(("activations", "target"), [FORMS[0], FORMS[2], FORMS[3]])
+def test_a_mask_that_is_a_product_still_masks(activations, target):
+    build = circle.GraphBuilder()
+    scores = build.op("ADD", build.input("x", (8, 8)), build.op("MUL", build.input("hidden", (8, 8)), -1e9))
+    model = build.model([build.op("SOFTMAX", scores, beta=1.0)])
+    samples = [[x, np.triu(np.ones((8, 8), np.float32), 1)] for x, _ in samples_for(model)]
+    expected = results(model, samples)
+    circle.quantize(model, activations=activations, target=target, calibration=samples)
+    assert decibels(on_runtime(model, target, samples), expected) > 25

@@ -71,10 +71,18 @@ class Measurements:
         statistics = self._of(tensor)
         return statistics.goes_above or (statistics.goes_below and statistics.high > 0)
 
+    def makes_a_mask(self, op: Operator) -> bool:
+        """As `(1 - keep) * -1e9` does. Its result's range is far narrower than its inputs' scales allow for."""
+        passes_on = op.opcode is Opcode.ADD or scaling_of(op).selects
+        return not passes_on and any(tensor in self._mask_levels for tensor in op.outputs)
+
+    def spans_zero(self, tensor: Tensor) -> bool:
+        return self._of(tensor).low <= 0 <= self._of(tensor).high
+
     def may_round_to_zero(self, tensor: Tensor, dtype: TensorType) -> bool:
-        statistics = self._of(tensor)
-        if statistics.low <= 0 <= statistics.high:
+        if self.spans_zero(tensor):
             return True
+        statistics = self._of(tensor)
         least, greatest = sorted(map(abs, (statistics.low, statistics.high)))
         return least * arrays.integer_range(dtype)[1] < greatest / 2
 

@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from circle.ir import Model, Operator, dtypes
+from circle.ir import Model, Operator, Tensor, dtypes
 from circle.ir.opcodes import Opcode
 from circle.quantization.integer.coding import FLOAT, Precision, data_of, float_inputs, float_outputs, scaling_of
 from circle.quantization.integer.measuring import Measurements
+from circle.schema import TensorType
 from circle.support.errors import CircleError
 
 
@@ -47,16 +48,31 @@ class Precisions:
                 self.leave_in_float(op, "no sample reaches it")
             elif any(map(measurements.is_unbounded, [*data_of(op).values(), *float_outputs(op)])):
                 self.leave_in_float(op, "it meets infinite values")
+            elif measurements.makes_a_mask(op):
+                self.leave_in_float(op, "it computes a mask, whose factor would overflow")
             elif any(map(measurements.may_wrap, converted)):
                 self.leave_in_float(op, "a QUANTIZE before it would meet infinite values")
         return len(self.integer) < count
 
     def avoid_poles(self, measurements: Measurements) -> None:
-        """A runtime may stop at an integer division by zero, and its result would be far off in any case."""
+        """A runtime may stop at an integer division by zero, and in float the result would be infinite."""
         for op, precision in list(self.integer.items()):
             pole = scaling_of(op).pole
             if pole is not None and measurements.may_round_to_zero(op.operands[pole], precision.dtype):
                 self.leave_in_float(op, "its input could be rounded to zero, where it has no value")
+                self._keep_from_zero(op.operands[pole], measurements, precision.dtype)
+
+    def _keep_from_zero(self, divisor: Tensor, measurements: Measurements, dtype: TensorType) -> None:
+        """Its writer stays in float too, and so on up for as long as the values are small."""
+        pending = [divisor]
+        while pending:
+            writer = pending.pop().producer
+            if writer is None or writer not in self.integer:
+                continue
+            self.leave_in_float(writer, "a divisor that it leads to could be rounded to zero")
+            # A tensor that holds zeros anyway loses nothing more: something else keeps the divisor from zero.
+            data = [t for t in data_of(writer).values() if scaling_of(writer).selects or not measurements.spans_zero(t)]
+            pending += [tensor for tensor in data if measurements.may_round_to_zero(tensor, dtype)]
 
 
 def choose_precisions(model: Model, default: Precision, configured: Mapping[Operator, Precision]) -> Precisions:
