@@ -183,7 +183,7 @@ def _with_rounded_caches():
     [
         (_with_an_output_like_logits, ["--role", "scores=logits"]),
         (_with_two_outputs_for_a_cache, ["--cache", "present_0=past_0", "--role", "out0=logits"]),
-        (_with_a_third_integer, ["--role", "a=tokens", "--role", "b=positions", "--role", "c=positions"]),
+        (_with_a_third_integer, ["--role", "a=tokens", "--role", "b=positions", "--role", "c=zeros"]),
         (_with_rounded_caches, ["--cache-size", SLOTS]),
         (lambda: circle.merge({"a": step_model(), "b": step_model()}), ["--decode", "b"]),
         (lambda: circle.merge({"a": step_model(4), "b": step_model(4), "c": step_model()}), ["--prefill", "b"]),
@@ -258,6 +258,16 @@ def test_text_as_samples():
     for start, sample in zip((0, 8), samples, strict=True):
         logits = run(step_model(8, mask="BOOL"), sample)[0]
         np.testing.assert_allclose(logits[0, -1], logits_after(list(range(start, start + 8))), atol=1e-4)
+
+
+def test_token_types_are_not_taken_for_positions():
+    build = GraphBuilder()
+    tokens, types = (build.input(name, (1, 4), "INT64") for name in ("input_ids", "token_type_ids"))
+    rows = build.op(
+        "ADD", build.op("GATHER", np.eye(8, dtype="f"), tokens), build.op("GATHER", np.ones((2, 8), "f"), types)
+    )
+    _, (sample,) = text_samples(build.model([rows]), [4, 5, 6, 7])
+    assert [array.tolist() for array in sample] == [[[4, 5, 6, 7]], [[0, 0, 0, 0]]]
 
 
 # Each token is a byte, so that "é" takes two. The last stands for the escape character.

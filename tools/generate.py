@@ -75,7 +75,7 @@ def _pairs(_: click.Context, parameter: click.Parameter, texts: tuple[str, ...])
     multiple=True,
     metavar="NAME=ROLE",
     callback=_pairs,
-    help="tokens, positions, mask, visible, logits.",
+    help="tokens, positions, mask, visible, zeros, logits.",
 )
 @click.option(
     "--cache", "caches", multiple=True, metavar="OUTPUT=INPUT", callback=_pairs, help="This output feeds that input."

@@ -76,6 +76,8 @@ def step_inputs(step: Step, tokens: Sequence[int], start: int, caches: Sequence[
             value = np.reshape(tokens, port.shape)
         elif role is Role.POSITIONS:
             value = positions[: port.size].reshape(port.shape)
+        elif role is Role.ZEROS:
+            value = np.zeros(port.shape)
         else:
             value = _mask(step, port, role, start)
         values[port.number] = _stored(value, port)

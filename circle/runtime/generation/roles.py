@@ -32,6 +32,8 @@ class Role(Enum):
     MASK = "mask"
     # 1 or true for a slot that is visible, and 0 or false for the others.
     VISIBLE = "visible"
+    # For token types, as a single text has only the first.
+    ZEROS = "zeros"
     LOGITS = "logits"
 
 
@@ -145,8 +147,10 @@ def _known_role(port: Port, hints: Hints) -> Role | None:
     words = set(re.findall(r"[a-z]+", port.name.lower()))
     if "mask" in words:
         return _mask_role(port)
-    if not _is_index(port) or "type" in words:
+    if not _is_index(port):
         return None
+    if words & {"type", "segment"}:
+        return Role.ZEROS
     if words & {"pos", "position", "positions"}:
         return Role.POSITIONS
     return Role.TOKENS if words & {"token", "tokens", "ids"} else None
@@ -175,7 +179,9 @@ def _index_roles(unnamed: Sequence[Port], known: Mapping[Port, Role], outputs: S
     open_roles = [role for role in (Role.TOKENS, Role.POSITIONS) if role not in known.values()]
     if len(unnamed) > len(open_roles):
         listed = ", ".join(map(str, unnamed))
-        raise CircleError(f"cannot tell what to give to {listed}; say so with --role NAME=tokens, positions or visible")
+        raise CircleError(
+            f"cannot tell what {listed} take; say so with --role NAME=tokens, positions, visible or zeros"
+        )
     # Tokens come first, unless only a later input picks from a table with a row for each logit.
     widths = {port.shape[-1] for port in outputs if port.shape}
     likeliest = sorted(unnamed, key=lambda port: widths.isdisjoint(_table_heights(port.tensor)))
