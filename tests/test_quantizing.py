@@ -8,8 +8,10 @@ import numpy as np
 import pytest
 from quantized import chain, correlated, error_on, product, quantized, real_values, relative_error, tensor_named
 from support import LLAMA, MODELS, cli, interface, kinds, normal, refusal, run, stored_values
+from talking import step_model
 
 import circle
+from circle import schema
 from circle.quantization import spool
 
 BLOCK_FORMS = ["q4_0", "q8_0", "int4-blocks"]
@@ -176,6 +178,33 @@ def test_the_smallest_size_that_an_error_gives_can_be_reached(output, tmp_path):
     for limit in (smallest, smallest + 20_000):
         cli("circle-quantize", "--max-size", limit, LLAMA, path)
         assert limit - 3000 < path.stat().st_size <= limit
+
+
+def test_spare_bytes_are_spent_although_widening_the_table_would_not_fit(tmp_path):
+    least = file_size(quantized(step_model(), "int4"), tmp_path / "least.circle")
+    model = step_model()
+    assert "q8_0" in forms_of(model, max_size=least + 3000).values()
+    assert file_size(model, tmp_path / "m.circle") <= least + 3000
+
+
+def test_a_language_model_is_judged_by_its_logits_not_by_its_new_cache_rows(tmp_path):
+    build = circle.GraphBuilder()
+    x = build.op("GATHER", build.constant(normal(128, 64), name="table"), build.input("tokens", (8,), "INT32"))
+    logits = build.op("FULLY_CONNECTED", x, build.constant(normal(128, 64, seed=1) / 30, name="head"), None)
+    rows = build.op("FULLY_CONNECTED", x, build.constant(normal(127, 64, seed=2) ** 3, name="keys"), None)
+    original = build.model([logits, rows])
+    config = {"table": "int4"}
+    limit = file_size(quantized(original, "int4"), tmp_path / "least.circle") + 5000
+    forms = forms_of(original, max_size=limit, config=config, calibration=[[np.arange(8, dtype=np.int32)]])
+    assert forms == {"table": "q4_0", "head": "q8_0", "keys": "q4_0"}
+
+
+def test_a_sparse_weight_is_left_with_its_reason():
+    model = product(normal(4, 32))
+    dense = [schema.DimensionMetadata(dense_size=size) for size in (4, 32)]
+    tensor_named(model, "w").sparsity = schema.SparsityParameters(traversal_order=(0, 1), dim_metadata=dense)
+    (weight,) = circle.quantize(model, "int4", target="litert").weights
+    assert (weight.form, weight.reason) == ("float32", "it is sparse or compressed already")
 
 
 def test_a_config_overrides_by_pattern_and_the_narrowest_wins(tmp_path):

@@ -54,6 +54,8 @@ def products(layers):
     layers.add("BATCH_MATMUL", layers.input(normal(2, 3, 64)), normal(1, 21, 64), adjoint_rhs=True)
     layers.add("BATCH_MATMUL", layers.input(normal(2, 64, 3)), normal(64, 21), adjoint_lhs=True)
     layers.add("BATCH_MATMUL", layers.input(normal(3, 64)), normal(1, 1, 64, 21))
+    layers.add("BATCH_MATMUL", normal(21, 64), layers.input(normal(2, 64, 3)))
+    layers.add("BATCH_MATMUL", normal(1, 64, 21), layers.input(normal(3, 64)), adjoint_lhs=True, adjoint_rhs=True)
     layers.add(
         "FULLY_CONNECTED",
         layers.input(normal(3, 64)),

@@ -54,7 +54,9 @@ def fit(
         excess = file_size(plan) - limit
         if excess <= 0:
             return plan
-        spare = _extra_bytes(plan, ladders) - excess
+        # One weight's operators may be most of the excess, and the next plan may do without them.
+        spent = _extra_bytes(plan, ladders)
+        spare = max(spent - excess, spent * 3 // 4)
     return narrowest(ladders)
 
 

@@ -104,9 +104,8 @@ class _Installer:
             surgery.graph.rewire(op, [*op.inputs, None][:3], op.outputs)
             return
         x = surgery.ranked(layer.data)
-        if op.opcode is Opcode.BATCH_MATMUL and op.option("adjoint_lhs"):
-            rank = len(surgery.shape(x))
-            x = surgery.op(Opcode.TRANSPOSE, x, [*range(rank - 2), rank - 1, rank - 2])
+        if layer.has_data_in_columns:
+            x = surgery.transposed(x)
         keeps_dimensions = op.opcode is Opcode.BATCH_MATMUL or op.option("keep_num_dims")
         is_flattened = not keeps_dimensions or len(surgery.shape(x)) not in _GGML_RANKS
         rows = surgery.flattened(x, self._weight.columns) if is_flattened else x
@@ -115,6 +114,8 @@ class _Installer:
         result = self._multiplied(rows, layer, surgery)
         if is_flattened and keeps_dimensions:
             result = surgery.unflattened(result, x, len(surgery.shape(x)) - 1, [self._weight.rows])
+        if layer.has_weights_on_left:
+            result = surgery.transposed(result)
         if op.opcode is Opcode.BATCH_MATMUL:
             for _ in range(len(self._weight.shape) - len(surgery.shape(x))):
                 result = surgery.op(Opcode.EXPAND_DIMS, result, 0)

@@ -24,7 +24,7 @@ TILE_VALUES = 1 << 18
 _LEAST_COLUMNS = 8
 _MASKED_BELOW = -1e4
 # Exporters leave these between a constant and its reader.
-_VIEWS = (Opcode.RESHAPE, Opcode.TRANSPOSE, Opcode.DEQUANTIZE)
+_VIEWS = (Opcode.RESHAPE, Opcode.TRANSPOSE, Opcode.DEQUANTIZE, Opcode.DENSIFY)
 
 
 class Kind(Enum):
@@ -64,11 +64,25 @@ class Layer(NamedTuple):
     weights: Tensor
 
     @property
+    def has_weights_on_left(self) -> bool:
+        """`W x` is computed as the transpose of `xᵀ Wᵀ`."""
+        return self.op.opcode is Opcode.BATCH_MATMUL and self.op.inputs[0] is not self.data
+
+    @property
     def is_column_major(self) -> bool:
         """Whether the output channels are the last axis of the weights."""
+        if self.has_weights_on_left:
+            return bool(self.op.option("adjoint_lhs"))
         if self.op.opcode is Opcode.BATCH_MATMUL:
             return not self.op.option("adjoint_rhs")
         return self.kind is Kind.DEPTHWISE
+
+    @property
+    def has_data_in_columns(self) -> bool:
+        """Whether the input channels are the last axis but one of the data."""
+        if self.has_weights_on_left:
+            return not self.op.option("adjoint_rhs")
+        return self.op.opcode is Opcode.BATCH_MATMUL and bool(self.op.option("adjoint_lhs"))
 
 
 @dataclass(eq=False)
@@ -145,6 +159,8 @@ class Weight:
 
     def objection(self) -> str | None:
         """Why it should stay as it is, whatever the form."""
+        if self.constant.sparsity or self.constant.compression_type:
+            return "it is sparse or compressed already"
         if self.columns < _LEAST_COLUMNS:
             return f"its width is under {_LEAST_COLUMNS}"
         first = self.layers[0]
@@ -168,7 +184,7 @@ def find_weights(model: Model) -> list[Weight]:
             if layer is None:
                 continue
             constant, views = _origin(layer.weights)
-            if not _is_plain_float(constant, views):
+            if not _is_float_constant(constant, views):
                 continue
             shape = tuple([size or 0 for size in layer.weights.shape])
             if math.prod(shape) != math.prod([size or 0 for size in constant.shape]):
@@ -195,7 +211,11 @@ def _layer_of(graph: Graph, op: Operator) -> Layer | None:
         return None
     data = op.inputs[operands.data]
     weights = op.inputs[operands.weights]
-    if data is None or weights is None or weights.dtype is not TensorType.FLOAT32 or len(weights.shape) < 2:
+    if data is None or weights is None:
+        return None
+    if op.opcode is Opcode.BATCH_MATMUL and not _origin(weights)[0].is_constant:
+        data, weights = weights, data
+    if weights.dtype is not TensorType.FLOAT32 or len(weights.shape) < 2:
         return None
     if op.outputs[0].dtype is not TensorType.FLOAT32:
         return None
@@ -219,8 +239,8 @@ def _origin(tensor: Tensor) -> tuple[Tensor, list[Operator]]:
     return tensor, views
 
 
-def _is_plain_float(constant: Tensor, views: list[Operator]) -> bool:
-    if not constant.is_constant or 0 in constant.shape or constant.sparsity or constant.compression_type:
+def _is_float_constant(constant: Tensor, views: list[Operator]) -> bool:
+    if not constant.is_constant or 0 in constant.shape:
         return False
     return constant.dtype is TensorType.FLOAT32 or (constant.dtype is TensorType.FLOAT16 and bool(views))
 

@@ -123,7 +123,7 @@ def rows_of(layer: Layer, data: Array, columns: int) -> Iterator[Array]:
     """The rows that `layer` multiplies by its matrix, when its input is `data`."""
     if layer.kind is Kind.CONVOLUTION:
         yield from (_patches(layer, image).reshape(-1, columns) for image in data)
-    elif layer.op.opcode is Opcode.BATCH_MATMUL and layer.op.option("adjoint_lhs"):
+    elif layer.has_data_in_columns:
         yield data.swapaxes(-1, -2).reshape(-1, columns)
     else:
         yield data.reshape(-1, columns)

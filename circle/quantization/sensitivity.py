@@ -12,7 +12,7 @@ from circle.ir import Graph, Model, Tensor, dtypes
 from circle.ir.arrays import Array
 from circle.quantization.calibration import Advance
 from circle.quantization.encoding import Encoded
-from circle.quantization.layers import Kind, Weight
+from circle.quantization.layers import Kind, Weight, find_weights
 from circle.quantization.stored import real_matrix
 from circle.quantization.walk import Series, Walk
 
@@ -21,12 +21,12 @@ def measure_effects(
     model: Model, weights: Mapping[Weight, Encoded], all_series: Sequence[Series], advance: Advance
 ) -> dict[Weight, float]:
     """The mean damage to the outputs, for each weight that a sample reaches."""
-    vocabularies = {weight.rows for weight in weights if any(layer.kind is Kind.LOOKUP for layer in weight.layers)}
+    words = _vocabulary_size(model)
     effects: dict[Weight, float] = {}
     # An entry point that gives nothing but caches shows little of the damage, so it comes last.
-    for series in sorted(all_series, key=lambda series: not _results(series.entry.graph)):
+    for series in sorted(all_series, key=lambda series: not _results(series.entry.graph, words)):
         graph = series.entry.graph
-        judged = _results(graph) or graph.outputs
+        judged = _results(graph, words) or graph.outputs
         with closing(Walk(model, series)) as walk:
             expected = list(walk.outputs(judged, {}))
             starts = {weight: _first_use(walk, weight) for weight in weights if weight not in effects}
@@ -39,7 +39,7 @@ def measure_effects(
                 values = weight.as_read(real_matrix(weight, weights[weight]))
                 actual = walk.outputs(judged, {layer.weights: values for layer in weight.layers})
                 damages = [
-                    _damage(*pair, vocabularies)
+                    _damage(*pair, words)
                     for outputs in zip(expected, actual, strict=True)
                     for pair in zip(*outputs, strict=True)
                 ]
@@ -50,10 +50,18 @@ def measure_effects(
     return effects
 
 
-def _results(graph: Graph) -> list[Tensor]:
-    """The outputs that are not state: a cache comes back in the shape in which it went in."""
+def _vocabulary_size(model: Model) -> int | None:
+    """The rows of the tallest table. The others are for positions and the like."""
+    tables = [weight for weight in find_weights(model) if any(layer.kind is Kind.LOOKUP for layer in weight.layers)]
+    return max((table.rows for table in tables), default=None)
+
+
+def _results(graph: Graph, words: int | None) -> list[Tensor]:
+    """The logits, if there are any. Else the outputs that are not state, which comes back as it went in."""
     given = [tensor.shape for tensor in graph.inputs if tensor.dtype in dtypes.FLOATS]
-    return [tensor for tensor in graph.outputs if given.count(tensor.shape) < 2]
+    results = [tensor for tensor in graph.outputs if given.count(tensor.shape) < 2]
+    logits = [tensor for tensor in results if words is not None and tensor.shape[-1:] == (words,)]
+    return logits or results
 
 
 def _place(walk: Walk, tensor: Tensor) -> int:
@@ -71,14 +79,14 @@ def _first_use(walk: Walk, weight: Weight) -> int | None:
     return min(starts, default=None)
 
 
-def _damage(expected: Array, actual: Array, vocabularies: set[int]) -> float:
+def _damage(expected: Array, actual: Array, words: int | None) -> float:
     """For logits, the KL divergence. For anything else, the squared error as a share of the signal."""
     if expected.shape != actual.shape:
         return 1.0
     if expected.dtype.kind != "f":
         return float(np.mean(expected != actual)) if expected.size else 0.0
     with np.errstate(all="ignore"):
-        if expected.ndim and expected.shape[-1] in vocabularies:
+        if expected.shape[-1:] == (words,):
             log_expected = _log_softmax(expected)
             damage = (np.exp(log_expected) * (log_expected - _log_softmax(actual))).sum(-1, np.float64).mean()
         else:

@@ -42,6 +42,11 @@ class Surgery(Builder):
             self._derived[tensor, factors] = self.op(Opcode.MUL, tensor, constant)
         return self._derived[tensor, factors]
 
+    def transposed(self, tensor: Tensor) -> Tensor:
+        """With its last two axes swapped."""
+        rank = len(self.shape(tensor))
+        return self.op(Opcode.TRANSPOSE, tensor, [*range(rank - 2), rank - 1, rank - 2])
+
     def flattened(self, tensor: Tensor, width: int | None = None) -> Tensor:
         """As a list of rows of this width, or else of single numbers."""
         size = product(self.shape(tensor))
