@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from quantized import chain, correlated, error_on, product, quantized, real_values, relative_error, run_on
 from support import LLAMA, SHARED, cli, kinds, needs_shared, normal, run
+from talking import step_model
 
 import circle
 from circle.quantization import calibration, moments
@@ -146,6 +147,21 @@ def test_a_text_reaches_the_layers_that_a_prefill_lacks():
     assert [(each.entry.key, len(each.samples)) for each in series] == [("prefill_8", 2), ("decode", 20)]
     products = [weight.name for weight in find_weights(model) if moments.measured_layers(weight)]
     assert set(products) <= set(measured(model, series))
+
+
+def test_a_text_is_cut_into_passages_for_inputs_of_any_length():
+    build = circle.GraphBuilder()
+    tokens, _, _ = (build.input(name, (1, None), "INT64") for name in ("input_ids", "position_ids", "attention_mask"))
+    (series,) = token_series(build.model([build.op("GATHER", normal(70, 32), tokens)]), range(67), "text")
+    first, last = (sample.inputs_for(series.entry) for sample in series.samples)
+    assert first[0].tolist() == [list(range(64))]
+    assert [array.tolist() for array in last] == [[[64, 65, 66]], [[0, 1, 2]], [[1, 1, 1]]]
+
+
+def test_a_text_shorter_than_the_prefill_is_repeated():
+    (series,) = token_series(step_model(8), [1, 2, 3], "text")
+    (sample,) = series.samples
+    assert sample.inputs_for(series.entry)[0].tolist() == [[1, 2, 3, 1, 2, 3, 1, 2]]
 
 
 def test_the_command_calibrates_on_a_text(tmp_path):

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from circle.ir import Model, arrays
+from circle.ir.arrays import Array
 from circle.quantization.walk import Carried, Series
 from circle.runtime.generation import text_samples
 from circle.runtime.generation.capacity import measure_capacity
 from circle.runtime.generation.choosing import choose_steps
 from circle.runtime.generation.context import Context, step_inputs
-from circle.runtime.generation.roles import Hints, find_step
+from circle.runtime.generation.roles import Hints, Step, find_step
 from circle.runtime.runners import open_runner
 from circle.runtime.samples import Sample, Source
 from circle.support.errors import CircleError, StrPath, about
@@ -42,15 +43,25 @@ def token_series(model: Model, tokens: Sequence[int], name: str) -> list[Series]
     step = find_step(entry, Hints())
     if step.length == 1 and step.caches:
         return [_decoding(model, tokens, name)]
-    if len(entry.graph.inputs) == 1 and None in step.tokens.tensor.shape[-1:]:
+    if _takes_any_length(step):
         starts = range(0, len(tokens), _PASSAGE_TOKENS)
-        shape = (*step.tokens.shape[:-1], -1)
-        chunks = ([np.reshape(tokens[start : start + _PASSAGE_TOKENS], shape)] for start in starts)
+        chunks = (_passage(step, tokens[start : start + _PASSAGE_TOKENS]) for start in starts)
     samples = [Sample(f"{name}: passage {number}", inputs.copy) for number, inputs in enumerate(chunks)]
     series = [Series(entry, samples)]
     if step.logits is None and len(model.entry_points()) > 1:
         series.append(_decoding(model, tokens[:_SUPPLEMENT_TOKENS], name))
     return series
+
+
+def _takes_any_length(step: Step) -> bool:
+    """Whether each input is one row, with a number for each of however many tokens."""
+    shapes = [tensor.shape for tensor in step.entry.graph.inputs]
+    return step.length == 1 and all(len(shape) <= 2 and None in shape[-1:] for shape in shapes)
+
+
+def _passage(step: Step, tokens: Sequence[int]) -> list[Array]:
+    by_token = [step_inputs(step, [token], position, []) for position, token in enumerate(tokens)]
+    return [np.concatenate(columns, axis=-1) for columns in zip(*by_token, strict=True)]
 
 
 def _decoding(model: Model, tokens: Sequence[int], name: str) -> Series:

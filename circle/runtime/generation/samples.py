@@ -16,11 +16,13 @@ from circle.support.errors import CircleError, about
 def text_samples(model: Model, tokens: Sequence[int]) -> tuple[str | None, Iterator[list[Array]]]:
     """The key of the entry point that reads most tokens at once, and its inputs for each whole chunk of the text.
 
-    Each chunk starts at position 0. All samples share one set of empty caches.
+    A text too short for one chunk is repeated. Each chunk starts at position 0, with the same empty caches.
     """
     step = _longest_step(model)
+    if not len(tokens):
+        raise CircleError("the text has no tokens")
     if len(tokens) < step.length:
-        raise CircleError(f"the text has {len(tokens)} tokens, and {title_of(step.entry)} takes {step.length}")
+        tokens = np.resize(tokens, step.length).tolist()
     caches = [np.zeros(cache.input.shape, arrays.numpy_dtype(cache.input.tensor.dtype)) for cache in step.caches]
     starts = range(0, len(tokens) - step.length + 1, step.length)
     return step.entry.key, (step_inputs(step, tokens[start : start + step.length], 0, caches) for start in starts)
