@@ -199,6 +199,13 @@ def test_a_language_model_is_judged_by_its_logits_not_by_its_new_cache_rows(tmp_
     assert forms == {"table": "q4_0", "head": "q8_0", "keys": "q4_0"}
 
 
+@pytest.mark.parametrize("form", ["int4", "int8", "int8-channels"])
+def test_unknown_sizes_stay_in_the_interface_for_onert(form):
+    build = circle.GraphBuilder()
+    original = build.model([build.op("GATHER", normal(40, 2, 32), build.input("indices", (None, None), "INT32"))])
+    assert interface(quantized(original, form, target="onert")) == interface(original)
+
+
 def test_a_sparse_weight_is_left_with_its_reason():
     model = product(normal(4, 32))
     dense = [schema.DimensionMetadata(dense_size=size) for size in (4, 32)]

@@ -106,10 +106,15 @@ def _objection(weight: Weight, form: Form, target: str) -> str | None:
 
 def _defeats_onert(layer: Layer, form: Form) -> bool:
     unknown = layer.data.shape.count(None)
-    if form is INT8_CHANNELS:
+    if form is INT8_CHANNELS and layer.kind is not Kind.LOOKUP:
         # These kernels size their scratch memory once, and convolutions do so for one image. Then they write past it.
         has_several_images = layer.kind is not Kind.PRODUCT and layer.data.shape[:1] != (1,)
-        return layer.kind is not Kind.LOOKUP and (unknown > 0 or has_several_images)
-    # These are flattened, and onert cannot reshape back to several unknown sizes.
-    is_flattened = form is Q4_0 if layer.kind is Kind.LOOKUP else len(layer.data.shape) > 4
-    return is_flattened and unknown > 1
+        return unknown > 0 or has_several_images
+    # To reshape back to several unknown sizes, onert needs a fixed shape in the file for each output that follows.
+    return unknown > 1 and _is_flattened_for_onert(layer, form)
+
+
+def _is_flattened_for_onert(layer: Layer, form: Form) -> bool:
+    if layer.kind is Kind.LOOKUP:
+        return form is Q4_0 or len(layer.weights.shape) > 2
+    return len(layer.data.shape) > 4
