@@ -257,6 +257,7 @@ def test_of_alternate_names_the_list_that_fits_counts():
         ({"config": {"cnov": "int16"}}, "'cnov' matches no layer; did you mean 'conv'"),
         ({"config": {"conv": "int16", "c*": "float32"}}, "give 'conv' different precisions"),
         ({"config": {"layers": [{"name": "conv"}]}}, "layer 0: 'dtype' is missing"),
+        ({"config": {"layers": [{"name": "conv", "dtype": "int8", "granularty": "layer"}]}}, "mean 'granularity'"),
         ({"activations": None, "ranges": "min-max"}, "--ranges needs --activations"),
         ({"calibration": [[np.full((1, 8, 8, 3), np.nan, np.float32)]]}, "sample 0: input 'x' has a NaN"),
     ],
@@ -276,6 +277,12 @@ def test_a_batch_norm_that_could_be_folded_is_warned_of():
     assert "batch norm" in quantized(model)[1].warnings[0]
     circle.optimize(model)
     assert quantized(model)[1].warnings == []
+
+
+def test_what_onert_would_miscompute_is_warned_of_without_a_target():
+    (warning,) = quantized(small_network(), "uint8")[1].warnings
+    assert "onert silently miscomputes FULLY_CONNECTED" in warning
+    assert quantized(small_network(), "uint8", target="onert")[1].warnings == []
 
 
 def test_requantizing_and_imitating_keep_the_results():

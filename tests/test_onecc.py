@@ -87,6 +87,7 @@ def test_one_file_goes_from_tflite_to_a_package_that_onert_runs():
         ("\n", "\r", "utf-16"),
         ("\n", "  ; a comment\n   ", "utf-8"),
         ("=", " : ", "utf-8"),
+        ("\noutput_path=", "\n  output_path: ", "utf-8"),
         ("True", "yes", "utf-8"),
         ("=net.circle", '="net.circle"', "utf-8"),
         ("[one-pack]\ninput_path=net", "[DEFAULT]\nname=net\n[ One-Pack ]\nInput-Path=%(name)s", "utf-8"),
@@ -110,12 +111,17 @@ def test_the_file_may_be_saved_as_people_save_text(old, new, encoding):
         ("one-pack=True", "one-pack=Ture", "expected True or False"),
         ("one-pack=True", "one-partition=True", "no section [one-partition]"),
         ("include=O1", "include=O3", "'O3' is not supported"),
-        ("[one-optimize]", "[one-optimize]\nfuse_nonsense=True", "[one-optimize]: unknown pass 'fuse-nonsense'"),
+        ("[one-optimize]", "[one-optimize]\nfuse_nonsense=True", "[one-optimize]: unknown key 'fuse_nonsense'"),
+        ("[one-optimize]", "[one-optimize]\nfuse_instnrom=False", "did you mean 'fuse_instnorm'"),
+        ("[one-optimize]", "[one-optimize]\nfuse_bcq=True", "ONE's --fuse-bcq is not supported"),
+        ("output_path=net.opt.circle", "output_path=net.opt.circle\n  fuse_instnorm", "an indented line continues it"),
+        ("net.q8.circle", "missing/net.q8.circle", "there is no folder 'missing'"),
         ("[one-quantize]", "[one-quantize]\nampq=True", "ampq is not supported"),
         ("[one-quantize]", "[one-quantize]\ngranularty=channel", "did you mean 'granularity'"),
         ("[one-quantize]", "[one-quantize]\nquantized_dtype=int16", "int16 needs granularity=channel"),
         ("[one-quantize]", "[one-quantize]\nmax_percentile=99,9", "expected a number"),
         ("input_type=float32", "input_type=float23", "'float23' is not one of"),
+        ("input_type=float32", "input_type=int8", "ONE quantizes to uint8 or int16"),
         ("=list", "=csv", "input_data_format: 'csv' is not one of"),
         ("=samples.txt", "=$(touch x)", "$(touch x): there is no such file"),
         ("=samples.txt", "=%(input_data)s", "nest deeper than the limit"),
@@ -131,6 +137,18 @@ def test_a_mistake_is_named_before_any_work(old, new, message):
     files = set(os.listdir())
     assert message in refusal("onecc", "-C", "net.cfg")
     assert set(os.listdir()) == files
+
+
+def test_only_the_optimized_model_may_replace_the_source():
+    onecc(WHOLE_PATH, "import", "tflite")
+    text = WHOLE_PATH.replace("one-import-tflite=True", "")
+    assert "wrote net.circle" in onecc(text.replace("net.opt.circle", "net.circle")).stdout
+    Path("net.cfg").write_text(text.replace("net.q8.circle", "net.circle"))
+    assert "net.circle: this is an input, which would be lost" in refusal("onecc", "-C", "net.cfg")
+
+
+def test_a_path_on_the_command_line_needs_a_value():
+    assert "needs a path" in cli("onecc", "optimize", "-o", "-i", "net.tflite", code=2).stderr
 
 
 def test_the_environment_stays_as_it_is():
@@ -181,6 +199,13 @@ def test_a_scale_that_cpu_runtimes_would_ignore_is_warned_of():
     warnings = cli("onecc", "quantize", *keys).stderr
     assert "random inputs" in warnings
     assert "the scale changes in 1 operator (SLICE)" in warnings
+
+
+def test_what_onert_would_miscompute_is_warned_of():
+    files = ["-i", "net.tflite", "-o", "q.circle", "--input_data", "samples.txt"]
+    assert (
+        "onert silently miscomputes FULLY_CONNECTED" in cli("onecc", "quantize", *files, "--granularity=channel").stderr
+    )
 
 
 def test_parameters_are_forced_and_copied():

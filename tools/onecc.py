@@ -57,6 +57,7 @@ def _keys(words: Sequence[str]) -> dict[str, str]:
     waiting = None
     for word in words:
         if word.startswith("--") or word in _SHORT_KEYS:
+            _require_no_path(waiting)
             key, equals, value = _SHORT_KEYS.get(word, word[2:]).partition("=")
             if key in keys:
                 raise click.UsageError(f"--{key} is given twice")
@@ -67,6 +68,11 @@ def _keys(words: Sequence[str]) -> dict[str, str]:
             waiting = None
         else:
             raise click.UsageError(f"'{word}' is no option, and follows no key")
-    if waiting in _SHORT_KEYS.values():
-        raise click.UsageError(f"--{waiting} needs a path")
+    _require_no_path(waiting)
     return keys
+
+
+def _require_no_path(key: str | None) -> None:
+    """For a key that got no value. Only a switch can do without."""
+    if key and key.endswith("path"):
+        raise click.UsageError(f"--{key} needs a path")

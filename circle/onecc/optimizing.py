@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from circle.editing.interface import change_outputs
 from circle.files.importer import load
-from circle.onecc.settings import Section
+from circle.files.inputs import would_replace
+from circle.onecc.settings import Section, key_of
 from circle.onecc.steps import Console, Step
 from circle.optimizer import SINGLE_BATCH, optimize
-from circle.passes import O1, OPPOSITES, flag_of, select_passes
+from circle.passes import MISSING_FLAGS, O1, OPPOSITES, PASSES, flag_of, select_passes
 from circle.passes.rope.stages import FUSE_ROPE
 from circle.passes.transformer.norms import FUSE_GAMMA, FUSE_RMS_NORM
-from circle.support.errors import about
+from circle.support.errors import CircleError, about, nearest
 
 # ONE's O1 makes neither ROPE nor RMS_NORM, and the back ends of its users may have neither.
 _NOT_IN_ONES_O1 = {FUSE_ROPE.flag, FUSE_RMS_NORM.flag, FUSE_GAMMA.flag}
@@ -52,12 +53,14 @@ _ALSO_IN_ONES_O1 = (
     "transform-min-relu-to-relu6",
     "transform-sqrt-div-to-rsqrt-mul",
 )
+_SWITCHES = {*PASSES, *MISSING_FLAGS, SINGLE_BATCH}
 
 
 def optimize_step(section: Section) -> Step:
     source = section.path("input_path")
     output = section.path("output_path")
     new_outputs = [name.strip() for name in section.text("change_outputs").split(",") if name.strip()]
+    is_muted = section.switch("mute_warnings")
     flags = _flags(section)
 
     def run(console: Console) -> None:
@@ -66,18 +69,27 @@ def optimize_step(section: Section) -> Step:
         with about(source):
             warnings = change_outputs(model, new_outputs) if new_outputs else []
             report = optimize(model, flags)
-        for warning in dict.fromkeys(warnings + report.warnings):
+        for warning in () if is_muted else dict.fromkeys(warnings + report.warnings):
             console.warn(warning)
         console.say(f"{report.operators_before} -> {report.operators_after} operators")
         console.save(model, output)
 
-    return Step(run, [source], output, [])
+    # An optimized model can stand in for its source. What a later step writes cannot.
+    return Step(run, [source], output, [] if would_replace(source, output) else [source])
+
+
+def _suggestion(flag: str) -> str:
+    near = nearest(flag, _SWITCHES, cutoff=0.8)
+    return f"; did you mean '{key_of(near)}'?" if near else ""
 
 
 def _flags(section: Section) -> list[str]:
     has_group = section.switch("O1")
     section.switch("verbose")
     switches = {flag_of(key.lower()): section.switch(key) for key in section.remaining()}
+    for flag in switches:
+        if flag not in _SWITCHES:
+            raise CircleError(f"unknown key '{key_of(flag)}'{_suggestion(flag)}")
     named = [flag for flag, is_on in switches.items() if is_on]
     select_passes([flag for flag in named if flag != SINGLE_BATCH])
     if not has_group:

@@ -15,6 +15,7 @@ from circle.onecc.evaluating import METRICS, evaluate
 from circle.onecc.settings import Section
 from circle.onecc.steps import Console, Step
 from circle.quantization.calibration import series_of
+from circle.quantization.integer.cautions import silent_faults
 from circle.quantization.integer.coding import FLOAT, Precision, parse_granularity, parse_type
 from circle.quantization.integer.config import LayerConfig, read_config
 from circle.quantization.integer.converting import copy_parameters, force_parameters, requantize
@@ -53,6 +54,8 @@ def quantize_step(section: Section) -> Step:
         with about(source):
             if conversion:
                 conversion(model)
+                for warning in silent_faults(model):
+                    console.warn(warning)
             elif request:
                 calibration.quantize(model, request, console)
         console.save(model, output)
@@ -120,12 +123,11 @@ class _Calibration:
         dtype = self._dtype or config.default_type or "uint8"
         granularity = self._granularity or config.default_granularity or "layer"
         precision = Precision(parse_type(dtype), parse_granularity(granularity))
-        _require_ones_types(precision, config)
         input_type = self._input_type or dtype
         output_type = self._output_type or dtype
-        for name in f"{input_type},{output_type}".lower().split(","):
-            if name.strip() not in _UNQUANTIZED_TYPES:
-                parse_type(name, allows_float=True)
+        names = [name.strip() for name in f"{input_type},{output_type}".lower().split(",")]
+        at_the_ends = [parse_type(name, allows_float=True) for name in names if name not in _UNQUANTIZED_TYPES]
+        _require_ones_types(precision, config, at_the_ends)
         return Request(precision, self._method, self._conventions, config, input_type, output_type)
 
     def quantize(self, model: Model, request: Request, console: Console) -> None:
@@ -144,8 +146,8 @@ class _Calibration:
         return self._test_data or _random_samples(model)
 
 
-def _require_ones_types(default: Precision, config: LayerConfig) -> None:
-    dtypes = {default.dtype, *(entry.dtype for entries in config.alternatives for entry in entries)}
+def _require_ones_types(default: Precision, config: LayerConfig, at_the_ends: list[TensorType]) -> None:
+    dtypes = {default.dtype, *at_the_ends, *(entry.dtype for entries in config.alternatives for entry in entries)}
     if TensorType.INT8 in dtypes:
         raise CircleError("ONE quantizes to uint8 or int16; for int8, use circle-quantize --activations int8")
     if default == Precision(TensorType.INT16, is_per_channel=False):

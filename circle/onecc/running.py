@@ -81,6 +81,7 @@ def _plan(sections: Sequence[Section], groups: Sequence[str], path: str | None) 
             step = _TOOLS[section.name](section)
             section.require_all_known()
             _require_inputs(step, [earlier.writes for earlier in steps.values()])
+            _require_folder(step)
         steps[section.name] = step
     _require_nothing_lost(steps, path)
     return steps
@@ -90,6 +91,12 @@ def _require_inputs(step: Step, written: Sequence[str]) -> None:
     for path in step.reads:
         if not os.path.exists(path) and not any(_is_same(path, each) for each in written):
             raise CircleError(f"{path}: there is no such file, and no earlier step writes it")
+
+
+def _require_folder(step: Step) -> None:
+    folder = os.path.dirname(step.writes)
+    if folder and not step.makes_folders and not os.path.isdir(folder):
+        raise CircleError(f"{step.writes}: there is no folder '{folder}'")
 
 
 def _require_nothing_lost(steps: Mapping[str, Step], path: str | None) -> None:

@@ -47,7 +47,10 @@ class Section:
         return self.text(key)
 
     def path(self, key: str) -> str:
-        return os.path.expanduser(self.required(key))
+        path = self.required(key)
+        if "\n" in path:
+            raise CircleError(f"{key}: an indented line continues it; expected NAME=VALUE there")
+        return os.path.expanduser(path)
 
     def optional_path(self, key: str) -> str | None:
         return self.path(key) if self.text(key) else None
@@ -146,5 +149,5 @@ def _lines(text: str) -> Iterator[str]:
     for number, line in enumerate(text.split("\n"), start=1):
         if len(line) > limits.CFG_LINE:
             raise CircleError(f"line {number} is longer than the limit of {limits.CFG_LINE:,} characters")
-        stands_alone = re.match(r"\s*(\[|[\w-]+\s*=)", line)
+        stands_alone = re.match(r"\s*(\[|[\w-]+\s*[=:])", line)
         yield line.strip() if stands_alone else line.rstrip()

@@ -38,6 +38,7 @@ class Step(NamedTuple):
     # The one file or folder that it writes, and the files that this must not be.
     writes: str
     preserves: Sequence[str]
+    makes_folders: bool = False
 
 
 def import_step(section: Section) -> Step:
@@ -86,7 +87,7 @@ def pack_step(section: Section) -> Step:
         pack(source, folder, progress=console.stage("writing the package"))
         console.say(f"wrote {folder}")
 
-    return Step(run, [source], folder, [source])
+    return Step(run, [source], folder, [source], makes_folders=True)
 
 
 def _stem(path: str) -> str:

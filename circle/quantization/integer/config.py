@@ -14,7 +14,7 @@ from circle.ir.naming import full_name
 from circle.quantization.integer.coding import Precision, parse_granularity, parse_type
 from circle.quantization.overrides import read_json_object
 from circle.schema import TensorType
-from circle.support.errors import CircleError, StrPath, about, suggestion
+from circle.support.errors import CircleError, StrPath, about, nearest, suggestion
 
 MOST_NAMES = 100_000
 _DEFAULT_KEYS = ("default_quantization_dtype", "default_granularity")
@@ -91,6 +91,7 @@ def _parse(content: Mapping[str, Any]) -> LayerConfig:
     if not {"layers", *_DEFAULT_KEYS} & set(content):
         patterns = [Entry(name, _type_in(content, name), is_pattern=True) for name in content]
         return _within_limit(LayerConfig([patterns]))
+    _require_no_misspelling(content, ("layers", *_DEFAULT_KEYS))
     layers = content.get("layers", [])
     if not isinstance(layers, list):
         raise CircleError("'layers' must be a list")
@@ -105,6 +106,13 @@ def _parse(content: Mapping[str, Any]) -> LayerConfig:
     return _within_limit(LayerConfig([named, *alternates], defaults[0], defaults[1]))
 
 
+def _require_no_misspelling(content: Mapping[str, Any], keys: Sequence[str]) -> None:
+    """Other keys are passed over, as in ONE: its tools add some, and people add comments."""
+    for key in content:
+        if key not in keys and (near := nearest(key, keys, cutoff=0.8)):
+            raise CircleError(f"unknown key '{key}'; did you mean '{near}'?")
+
+
 def _within_limit(config: LayerConfig) -> LayerConfig:
     if sum(map(len, config.alternatives)) > MOST_NAMES:
         raise CircleError(f"it has more than the limit of {MOST_NAMES:,} names")
@@ -117,6 +125,7 @@ def _entries_of(layer: object) -> list[list[Entry]]:
         raise CircleError('expected an object, such as {"name": "conv", "dtype": "int16", "granularity": "channel"}')
     if "name" not in layer and "names" not in layer:
         raise CircleError(f"it has no 'name' and no 'names'; its keys can be {', '.join(_LAYER_KEYS)}")
+    _require_no_misspelling(layer, _LAYER_KEYS)
     dtype = _type_in(layer, "dtype")
     is_per_channel = parse_granularity(_string(layer, "granularity")) if "granularity" in layer else None
     names = [_string(layer, "name")] if "name" in layer else []

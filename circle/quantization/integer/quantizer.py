@@ -80,6 +80,8 @@ def quantize_to_integers(model: Model, request: Request, series: Sequence[Series
     report.warnings += drop_positional_metadata(built.model)
     if request.target:
         report.warnings += request.target.warnings(Facts(built.model), {})
+    else:
+        report.warnings += cautions.silent_faults(built.model)
     for each in dataclasses.fields(model):
         setattr(model, each.name, getattr(built.model, each.name))
     return report
