@@ -5,8 +5,9 @@
     python -m conformance litert GATHER SLICE   # measure these again
     python -m conformance onert --check 5       # try five fresh cases of each opcode and type against the table
 
-`families.py` and `layers.py` draw the cases of each opcode from a `Draft`. `sweep.py` runs those that show a new
-pair of traits, and `learning.py` finds the fewest and shortest faults that explain the failures.
+`arithmetic.py`, `moving.py`, `layers.py` and `control.py` draw the cases of each opcode from a `Draft`. `sweep.py`
+runs those that show a new pair of traits, and `learning.py` finds the fewest and shortest faults that explain the
+failures. `witnesses.py` has models for faults that chance has hidden before.
 
 Two cases of one form should have one outcome. If the sweep reports that they do not, a trait is missing from
 `circle/targets/forms/`.

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from circle.ir import Shape
 from circle.ir.opcodes import Opcode
 from circle.ops.convolution import Slide
+from circle.schema import Padding
 from circle.targets.forms.subject import Subject
 from circle.targets.forms.types import kind_of
 
@@ -102,6 +103,21 @@ def _fully_connected(subject: Subject) -> Iterator[str]:
 def _window(subject: Subject) -> Iterator[str]:
     if subject.op.option("stride_w") != subject.op.option("stride_h"):
         yield "unequal strides"
+
+
+@_traits_of("AVERAGE_POOL_2D MAX_POOL_2D")
+def _pool(subject: Subject) -> Iterator[str]:
+    image = subject.shape(0)[1:3]
+    is_stored = None not in image and subject.op.operands[0].shape[1:3] == image
+    if subject.op.option("padding") is Padding.SAME and not is_stored:
+        yield "SAME padding of an image whose size is not stored"
+
+
+@_traits_of("SUM")
+def _sum(subject: Subject) -> Iterator[str]:
+    x = subject.op.operands[0]
+    if x.is_quantized and x.quantization == subject.op.outputs[0].quantization:
+        yield "one scale for its input and its result"
 
 
 @_traits_of("CONV_2D DEPTHWISE_CONV_2D")

@@ -61,8 +61,9 @@ ATAN2
 
 AVERAGE_POOL_2D
   computes: FLOAT16; FLOAT32; scaled INT16; scaled INT8; scaled UINT8
-  also with: a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a size that is known only in the run; a wrong stored
-    shape; an unknown dimension; constant x; of rank 4; only constants; padding VALID; stride; unequal strides
+  also with: SAME padding of an image whose size is not stored; a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a
+    size that is known only in the run; a wrong stored shape; an unknown dimension; constant x; of rank 4; only
+    constants; padding VALID; stride; unequal strides
   refuses: FLOAT16 + stride
   miscomputes: a fused TANH; rescaling
 
@@ -516,12 +517,13 @@ MAXIMUM MINIMUM
 
 MAX_POOL_2D
   computes: FLOAT32; scaled INT16; scaled INT8; scaled UINT8
-  also with: a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a size that is known only in the run; a wrong stored
-    shape; an unknown dimension; constant x; of rank 4; only constants; padding VALID; stride; unequal strides
+  also with: SAME padding of an image whose size is not stored; a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a
+    size that is known only in the run; a wrong stored shape; an unknown dimension; constant x; of rank 4; only
+    constants; padding VALID; stride; unequal strides
   refuses: FLOAT16; rescaling
   miscomputes: a fused TANH
 
-MEAN SUM
+MEAN
   computes: FLOAT16; FLOAT32; INT32; INT64; scaled INT16; scaled INT8; scaled UINT8
   also with: a repeated axis; a scalar result; a size that is known only in the run; a wrong stored shape; an empty
     operand; an empty result; an unknown dimension; an unusual choice of four axes to drop from; axes of rank 0;
@@ -920,6 +922,16 @@ SUB
   refuses: an empty operand
   crashes on: INT16; INT8; UINT8
   miscomputes: a fused TANH
+
+SUM
+  computes: FLOAT16; FLOAT32; INT32; INT64; scaled INT16; scaled INT8; scaled UINT8
+  also with: a repeated axis; a scalar result; a size that is known only in the run; a wrong stored shape; an empty
+    operand; an empty result; an unknown dimension; an unusual choice of four axes to drop from; axes of rank 0;
+    computed axes; constant x; dropped axes; empty axes; kept axes; negative axes; no options; of rank 0; of rank 1; of
+    rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; one scale for its input and its result; only
+    constants; rescaling
+  refuses: FLOAT16 + computed axes; FLOAT16 + empty axes; INT64 axes
+  miscomputes: INT16; INT8; UINT8
 
 SVDF
   computes: FLOAT32; FLOAT32 by scaled INT8

@@ -95,7 +95,7 @@ BROADCAST_TO
     rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants
   refuses: BOOL; FLOAT16; FLOAT64; INT64; INT8; STRING; UINT32; UINT8; scaled INT16; scaled INT8; scaled UINT8
   crashes on: INT16
-  miscomputes: INT64 shape
+  miscomputes: INT64 shape; a result of rank 6 or more; of rank 6 or more
 
 CAST
   computes: BOOL; BOOL to FLOAT32; BOOL to INT32; BOOL to INT64; BOOL to UINT8; FLOAT32; FLOAT32 to BOOL; FLOAT32 to
@@ -288,9 +288,10 @@ FULLY_CONNECTED
     fused RELU_N1_TO_1; FLOAT32 by scaled offset UINT8 + an unknown dimension; no options
   miscomputes: FLOAT32 by FLOAT16; FLOAT32 by GGML_Q4_0 + a fused RELU; FLOAT32 by GGML_Q4_0 + a fused RELU6; FLOAT32 by
     GGML_Q4_0 + a fused TANH; FLOAT32 by GGML_Q4_0 + of rank 5 or more; FLOAT32 by GGML_Q8_0 + a fused RELU; FLOAT32 by
-    GGML_Q8_0 + a fused RELU6; FLOAT32 by GGML_Q8_0 + of rank 5 or more; FLOAT32 by per-channel INT16; FLOAT32 by
-    per-channel INT8; FLOAT32 by per-channel offset INT8; FLOAT32 by per-channel offset UINT8; FLOAT32 by scaled INT16;
-    FLOAT32 by scaled offset INT8; a fused RELU_N1_TO_1 + no bias; scaled UINT8 by per-channel offset UINT8
+    GGML_Q8_0 + a fused RELU6; FLOAT32 by GGML_Q8_0 + a fused TANH; FLOAT32 by GGML_Q8_0 + of rank 5 or more; FLOAT32 by
+    per-channel INT16; FLOAT32 by per-channel INT8; FLOAT32 by per-channel offset INT8; FLOAT32 by per-channel offset
+    UINT8; FLOAT32 by scaled INT16; FLOAT32 by scaled offset INT8; a fused RELU_N1_TO_1 + no bias; scaled UINT8 by
+    per-channel offset UINT8
   untested: FLOAT32 by GGML_Q4_0 + a fused RELU_N1_TO_1; FLOAT32 by GGML_Q4_0 + a wrong stored shape; FLOAT32 by
     GGML_Q4_0 + computed bias; FLOAT32 by GGML_Q4_0 + of rank 6 or more; FLOAT32 by GGML_Q8_0 + a fused RELU_N1_TO_1;
     FLOAT32 by GGML_Q8_0 + computed bias; FLOAT32 by GGML_Q8_0 + of rank 6 or more; FLOAT32 by GGML_Q8_0 + of rank 7 or
@@ -305,6 +306,7 @@ GATHER
     axis; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants; rescaling;
     several rows of indices
   refuses: FLOAT16; FLOAT64; GGML_Q4_0 to FLOAT32 + INT64 indices; GGML_Q4_0 to FLOAT32 + a table that is no matrix;
+    GGML_Q4_0 to FLOAT32 + axis; GGML_Q4_0 to FLOAT32 + indices of rank 4; GGML_Q4_0 to FLOAT32 + negative axis;
     GGML_Q8_0 to FLOAT32; INT64; INT8; STRING; UINT32; blockwise INT2 to FLOAT32; blockwise INT4 to FLOAT32; per-channel
     INT2 to FLOAT32; per-channel INT4 to FLOAT32; per-channel INT8 to FLOAT32; scaled INT16; scaled INT4 to FLOAT32;
     scaled INT8; scaled INT8 to FLOAT32; scaled offset INT8 to FLOAT32; scaled offset UINT8 to FLOAT32
@@ -655,7 +657,7 @@ STRIDED_SLICE
   refuses: BOOL; FLOAT16; FLOAT64; INT8; STRING; UINT32; UINT8; rescaling; scaled INT8; scaled UINT8
   crashes on: INT16; no options; of rank 6 or more
   miscomputes: INT64 begin; a mask or a negative stride on a shrunk axis; an empty result; bounds that are not one for
-    each axis; computed begin; computed end; computed strides; ellipsis_mask; new_axis_mask
+    each axis; computed begin; computed end; computed strides; ellipsis_mask; new_axis_mask; offset
 
 SUM
   computes: FLOAT32; INT32; scaled UINT8
@@ -704,14 +706,10 @@ WHILE
   computes: any type
   also with: a result whose size varies; a scalar result; a size that is known only in the run; a value of BOOL; a value
     of FLOAT32; a value of INT32; a value of INT64; a value of scaled INT16; a value of scaled INT8; a value of scaled
-    UINT8; an empty operand; an empty result; constant operand; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or
-    more; only constants
-  refuses: a result whose size varies + a value of BOOL; a result whose size varies + a value of scaled INT16 + of rank
-    3; a scalar result + a value of INT64 + of rank 5 or more; a scalar result + constant operand + of rank 2; a value
-    of BOOL + of rank 2; a value of BOOL + of rank 3; a value of FLOAT32 + constant operand + of rank 4; a value of
-    scaled INT8 + constant operand + of rank 2; a value of scaled INT8 + constant operand + of rank 5 or more; a value
-    of scaled INT8 + of rank 1; a value of scaled UINT8 + of rank 1; a wrong stored shape; an unknown dimension; of rank
-    0
+    UINT8; a wrong stored shape; an empty operand; an empty result; an unknown dimension; constant operand; of rank 0;
+    of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; only constants
+  refuses: a value of BOOL + only constants; a value of scaled INT16 + of rank 0; a value of scaled INT8 + of rank 0; a
+    value of scaled UINT8 + of rank 0; a value of scaled UINT8 + of rank 1
 
 ZEROS_LIKE
   computes: FLOAT32; INT32

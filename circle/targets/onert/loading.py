@@ -61,6 +61,9 @@ def model_faults(model: Model, shapes: ModelShapes) -> Iterator[str]:
     yield from signature_faults(model, shapes)
     if not model.external_buffers and model.weight_bytes() > _MOST_WEIGHT_BYTES:
         yield "onert does not read weights that lie after the flatbuffer, and these do not fit inside it"
+    for tensor in model.graph.outputs:
+        if tensor.dtype in (TensorType.FLOAT16, TensorType.UINT32):
+            yield f"onert cannot hand over the {tensor.dtype.name} output '{tensor.name}'"
     for tensor in model.graph.inputs:
         if 0 in tensor.shape and None in tensor.shape:
             yield f"onert cannot set the unknown dimensions of the empty input '{tensor.name}'"
