@@ -123,6 +123,11 @@ def test_output_that_is_cut_short_is_an_error(line):
     assert result.stderr.count("\n") == 1 and "File too large" in result.stderr
 
 
+def test_a_full_output_is_not_blamed_on_the_model():
+    result = shell("circle-generate llm.circle --tokens 1,2 --max-tokens 2 > /dev/full", ".")
+    assert (result.returncode, result.stderr.splitlines()[-1]) == (1, "error: standard output: No space left on device")
+
+
 @pytest.mark.parametrize("name", LINES)
 def test_closed_streams_do_not_stop_the_work(name):
     cli(name, *LINES[name].split())

@@ -54,6 +54,8 @@ def test_an_odd_name_does_not_keep_the_others_long():
     [
         (["layers_12_"], [37]),
         (["linear_12"], [37, 38]),
+        (["LAYERS_12_"], [37]),
+        (["ABS"], [0]),
         (["mul[4]"], [14, 15]),
         (["layers_1?_w"], [31, 34, 37]),
         (["layers_1*2"], [37]),
@@ -81,6 +83,7 @@ def test_a_match_lists_only_its_own_tensors():
 
 def test_bad_patterns():
     assert "did you mean 'tico::table'" in refusal("circle-dump", "m.circle", "--match", "tico::tabel(")
+    assert "did you mean" not in refusal("circle-dump", "m.circle", "--match", "(")
     cli("circle-dump", "m.circle", "--context", 1, code=2)
     cli("circle-dump", "m.circle", "--match", "neg", "--cost", code=2)
 

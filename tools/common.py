@@ -59,6 +59,10 @@ external_option = click.option(
 )
 
 
+class _OutputError(Exception):
+    """It is no `CircleError`, or the model that is being worked on would be named as its cause."""
+
+
 class _Command(click.Command):
     def make_context(self, *arguments: Any, **options: Any) -> click.Context:
         # Some options, such as --help, print while they are parsed.
@@ -97,7 +101,7 @@ def _exit_codes() -> Iterator[None]:
     except MemoryError as error:
         note(f"error: out of memory: {error}")
         sys.exit(1)
-    except (CircleError, OSError) as error:
+    except (CircleError, OSError, _OutputError) as error:
         note(f"error: {error}")
         sys.exit(1)
 
@@ -129,7 +133,7 @@ def write(text: str) -> None:
 def _give_up_output(error: OSError) -> None:
     _discard(sys.stdout)
     if not isinstance(error, BrokenPipeError):  # A reader such as `head` just has enough.
-        raise CircleError(f"standard output: {error.strerror}") from None
+        raise _OutputError(f"standard output: {error.strerror}") from None
 
 
 def _discard(stream: TextIO) -> None:

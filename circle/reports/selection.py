@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 
 from circle.ir import Graph, Model, Operator, Tensor
-from circle.support.errors import CircleError, suggestion
+from circle.support.errors import CircleError, nearest
+
+_TYPO_LIKENESS = 0.6
 
 
 def shown_graphs(model: Model, signature: str | None) -> dict[int, Graph]:
@@ -62,7 +64,13 @@ def _matching(operators: Sequence[Operator], pattern: str) -> set[Operator]:
         found = set(filter(reading, names))
         if found:
             return {op for op in operators if any(tensor.name in found for tensor in _tensors_of(op))}
-    raise CircleError(f"no operator or operand has a name that matches '{pattern}'{suggestion(pattern, names)}")
+    if of_kind := {op for op in operators if op.kind == pattern.upper()}:
+        return of_kind
+    if in_any_case := {op for op in operators if any(pattern.lower() in t.name.lower() for t in _tensors_of(op))}:
+        return in_any_case
+    near = nearest(pattern, names, _TYPO_LIKENESS)
+    hint = f"; did you mean '{near}'?" if near else ""
+    raise CircleError(f"no operator or operand has a name that matches '{pattern}'{hint}")
 
 
 def _readings(pattern: str) -> Iterator[Callable[[str], object]]:
