@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from optimizing import optimized
+from runtimes import needs_onert, on_onert
 from support import assert_close, kinds, normal, reloaded, run
 
 import circle
@@ -195,6 +196,39 @@ def test_a_shared_weight_changes_once_or_not_at_all(factors, products_left):
         assert_close(run(Model([graph]), [x]), [x @ normal(64, 64).T * np.float32(np.prod(own_factors))])
 
 
+@pytest.mark.parametrize("is_alike", [True, False])
+@pytest.mark.parametrize("before", [[], ["MUL"], ["ADD", "MUL"]])
+@pytest.mark.parametrize("after", [["MUL"], ["SUB", "MUL", "ADD"], ["MUL", "DIV"]])
+def test_layers_that_share_a_weight_keep_in_step(before, after, is_alike):
+    build = circle.GraphBuilder()
+    x = build.input("x", (1, 64))
+    weights = build.constant(normal(64, 64) / 8)
+    for place in range(3):
+        for opcode in before:
+            x = build.op(opcode, x, normal(64, seed=1))
+        x = build.op("FULLY_CONNECTED", x, weights, None)
+        for opcode in after:
+            x = build.op(opcode, x, 4 + normal(64, seed=0 if is_alike else place))
+        x = build.op("TANH", x)
+    model = build.model([x])
+    left = optimized(model)
+    assert len({op.inputs[1].buffer for op in model.graph.operators if op.kind == "FULLY_CONNECTED"}) == 1
+    if is_alike:
+        assert set(left) == {"FULLY_CONNECTED", "TANH"}
+
+
+def test_a_shared_bias_is_not_copied_for_each_shift():
+    build, x = start()
+    weights = build.constant(normal(250, DEPTH))
+    bias = build.constant(normal(250))
+    rows = [build.op(opcode, x) for opcode in ("SIN", "COS", "TANH")]
+    layers = [build.op("FULLY_CONNECTED", each, weights, bias) for each in rows]
+    model = build.model([build.op("ADD", each, 1.0 + place) for place, each in enumerate(layers)])
+    size = stored_bytes(model)
+    optimized(model)
+    assert stored_bytes(model) <= size
+
+
 @pytest.mark.parametrize("is_tied", [False, True])
 def test_a_shared_weight_stays_if_one_signature_cannot_fold_its_scale(is_tied):
     shared, own = (circle.GraphBuilder().constant(normal(64, 64, seed=seed)) for seed in (1, 2))
@@ -211,6 +245,19 @@ def test_a_shared_weight_stays_if_one_signature_cannot_fold_its_scale(is_tied):
     circle.optimize(model)
     assert kinds(model).count("MUL") == (2 if is_tied else 0)
     assert stored_bytes(model) <= size
+
+
+@needs_onert
+def test_ggml_weights_keep_the_reshape_that_onert_needs():
+    build = circle.GraphBuilder()
+    rows = build.op("RESHAPE", build.input("x", (2, 3, 64)), np.int32([6, 64]))
+    model = build.model([build.op("FULLY_CONNECTED", rows, normal(64, 64), None)])
+    circle.quantize(model, "q8_0", target="onert")
+    inputs = [normal(2, 3, 64)]
+    with circle.open_runner(model, "onert") as runner:
+        expected = [each.copy() for each in runner.run(inputs)]
+    circle.optimize(model)
+    assert on_onert(model, inputs, expected) == "MATCH"
 
 
 def test_large_weights_are_changed_in_pieces_when_they_are_saved(tmp_path):

@@ -9,10 +9,12 @@ from circle.rewrite.scope import Scope, require
 
 # New constants may outgrow those that they free by this much, which buys one operator fewer.
 GROWTH_BYTES = 1024
+# About what an operator and its result take in a file.
+OPERATOR_BYTES = 128
 
 
-def require_no_growth(growth: int) -> None:
-    require(growth <= GROWTH_BYTES, f"the model would grow by {growth:,} bytes")
+def require_no_growth(growth: int, allowance: int = GROWTH_BYTES) -> None:
+    require(growth <= allowance, f"the model would grow by {growth:,} bytes")
 
 
 def bytes_freed(scope: Scope, constants: Collection[Tensor], removed: Collection[Operator]) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from circle.analysis.axes import permutation
-from circle.ir import Operator, Shape, Tensor
+from circle.ir import Operator, Shape, Tensor, dtypes
 from circle.ir.opcodes import Opcode
 from circle.ops.shapes import product
 from circle.rewrite.activations import with_activation
@@ -88,7 +88,9 @@ def _input_giving(scope: Scope, layer: Operator, wanted: Shape) -> _LayerInput |
             continue
         if wanted == (*shape[:-1], units):
             return _LayerInput(x, keep_num_dims=True)
-        if wanted == (product(shape[:-1]), units):
+        # onert's kernel for ggml blocks stops if it is to merge axes.
+        may_merge = len(shape) == 2 or layer.operands[1].dtype not in dtypes.GGML_BLOCKS
+        if may_merge and wanted == (product(shape[:-1]), units):
             return _LayerInput(x, keep_num_dims=False)
     return None
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from circle.ir import Operator, Tensor
+from circle.ir.buffer import Buffer
 from circle.ir.opcodes import Opcode
 from circle.passes.linear import channels
 from circle.passes.linear.fused_activations import activated
@@ -68,6 +69,7 @@ def _after_rule(
     layers: Collection[Opcode],
     steps: Collection[Opcode],
     activate: Callable[[Build, Tensor, Activation], Tensor] = activated,
+    held: set[Buffer] | None = None,
 ) -> Rule:
     def plan(scope: Scope, layer: Operator) -> Change | None:
         with contextlib.suppress(Declined):
@@ -75,7 +77,7 @@ def _after_rule(
             return fold.change if fold and fold.step.op.opcode in steps else None
         return None
 
-    reweigher = Reweigher(plan)
+    reweigher = Reweigher(plan, held)
 
     @on(*layers, allow=[Allow.ACTIVATION])
     def fold_step_after(build: Build, layer: Operator) -> dict[Tensor, Tensor] | None:
@@ -141,7 +143,7 @@ def _folds_into_users(scope: Scope, step: Step, result: Tensor, layers: Collecti
     return [_fold_before(scope, step, moves, layer) for layer, moves in uses if layer]
 
 
-def _before_rule(layers: Collection[Opcode], steps: Collection[Opcode]) -> Rule:
+def _before_rule(layers: Collection[Opcode], steps: Collection[Opcode], held: set[Buffer] | None = None) -> Rule:
     def folds_around(scope: Scope, layer: Operator) -> list[_Fold]:
         source = data_of(layer).producer
         while source and channels.is_move(scope, source):
@@ -159,7 +161,7 @@ def _before_rule(layers: Collection[Opcode], steps: Collection[Opcode]) -> Rule:
         is_possible = all(others.can_change(scope, fold.layer, fold.change) for fold in folds_around(scope, layer))
         return wish(scope, layer) if is_possible else None
 
-    reweigher = Reweigher(plan)
+    reweigher = Reweigher(plan, held)
 
     # Layers that share some moves each get their own, so it may not pay.
     @on(*steps, allow=[Allow.ACTIVATION], must_shrink=True)
@@ -224,11 +226,16 @@ def compute_bias_from_shift(build: Build, layer: Operator) -> Tensor | None:
     return build.changed(layer, step.x, weights_of(layer), build.reshape(bias, scope.shape(bias)[1:]))
 
 
+def _rules_for_both_sides() -> list[Rule]:
+    held: set[Buffer] = set()
+    return [_after_rule(LAYERS, STEPS, held=held), _before_rule(LAYERS, STEPS, held)]
+
+
 FOLD_SCALES = Pass(
     "fold-scales-and-shifts",
     "folded {} scale(s) or shift(s) into weights",
     "A constant ADD, SUB, MUL or DIV goes into the convolution or FULLY_CONNECTED before or after it.",
-    lambda: [_after_rule(LAYERS, STEPS), _before_rule(LAYERS, STEPS)],
+    _rules_for_both_sides,
     condition="It varies only along the channels, the weights are FLOAT32, and the model does not grow. "
     "No activation lies between, and a shift meets no zero padding",
 )

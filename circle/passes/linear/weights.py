@@ -12,7 +12,7 @@ from circle.ir.arrays import Array
 from circle.ir.buffer import Buffer
 from circle.ir.opcodes import Opcode
 from circle.ops.shapes import static
-from circle.passes.growth import require_no_growth
+from circle.passes.growth import OPERATOR_BYTES, require_no_growth
 from circle.passes.linear import streaming
 from circle.passes.linear.layers import LAYERS, bias_of, data_of, operands_with, weights_of
 from circle.rewrite.build import Build
@@ -54,14 +54,14 @@ class Reweigher:
     """Changes layers, in one sweep of the model, without ever storing a weight twice.
 
     A weight that several layers read is changed only if `plan` gives them all the same change. They then
-    share the new one.
+    share the new one. They take one step in a sweep, lest one get ahead and need a copy of its own: `held` has the
+    old and new buffers of those that have begun, and all the rules of a sweep must share it.
     """
 
-    def __init__(self, plan: Plan = lambda scope, layer: None) -> None:
+    def __init__(self, plan: Plan = lambda scope, layer: None, held: set[Buffer] | None = None) -> None:
         self._plan = plan
         self._made: dict[Hashable, Buffer] = {}
-        # What each new buffer was made from. It is not changed again until all readers have moved over.
-        self._origins: dict[Buffer, Buffer] = {}
+        self._held = set() if held is None else held
 
     def changed(
         self, build: Build, layer: Operator, change: Change, *, data: Tensor | None = None, freed: int = 0
@@ -76,6 +76,8 @@ class Reweigher:
         require(all(build.scope.shape(weights_of(layer))), f"the weights of '{layer.name}' are empty, or computed")
         weights = self._weights(build, layer, change)
         bias = self._bias(build, layer, change, freed)
+        self._hold(build.scope, weights_of(layer), weights)
+        self._hold(build.scope, bias_of(layer), bias)
         version = _TRANSPOSE_CONV_BIAS_VERSION if bias and layer.opcode is Opcode.TRANSPOSE_CONV else 1
         return build.changed(layer, *operands_with(layer, data or data_of(layer), weights, bias), version=version)
 
@@ -85,6 +87,12 @@ class Reweigher:
             return True
         key = (weights_of(layer).buffer, _kind(layer), change.of_weights())
         return key in self._made or self._is_freed(scope, layer, change, weights_of, Change.of_weights)
+
+    def _hold(self, scope: Scope, old: Tensor | None, new: Tensor | None) -> None:
+        if not (old and old.buffer and new and new.buffer):
+            return
+        if old.buffer in self._held or len(list(scope.facts.readers(old.buffer))) > 1:
+            self._held.update((old.buffer, new.buffer))
 
     def _weights(self, build: Build, layer: Operator, change: Change) -> Tensor:
         weights = weights_of(layer)
@@ -97,7 +105,6 @@ class Reweigher:
             raise Declined(f"'{weights.name}' is also used elsewhere, and would be stored twice")
         _require_float(weights)
         buffer = self._made.setdefault(key, streaming.scaled(weights, factors))
-        self._origins[buffer] = source
         return build.constant_like(weights, buffer=buffer, quantization=None)
 
     def _is_freed(
@@ -110,10 +117,7 @@ class Reweigher:
     ) -> bool:
         """Whether all that keeps one of the layer's constants in the file is layers that change it alike."""
         constant = operand_of(layer)
-        if constant is None or constant.buffer is None:
-            return False
-        origin = self._origins.get(constant.buffer)
-        if origin is not None and list(scope.facts.readers(origin)):
+        if constant is None or constant.buffer is None or constant.buffer in self._held:
             return False
         for reader in scope.facts.readers(constant.buffer):
             if reader is None or reader.opcode is not layer.opcode or not scope.shows(reader):
@@ -137,7 +141,7 @@ class Reweigher:
         stored = streaming.stored_bytes(bias)
         key = stored.digest()
         if key not in self._made and not self._is_freed(build.scope, layer, change, bias_of, Change.of_bias):
-            require_no_growth(len(stored) - freed)
+            require_no_growth(len(stored) - freed, OPERATOR_BYTES)
         return build.constant_like(bias, buffer=self._made.setdefault(key, stored))
 
 
