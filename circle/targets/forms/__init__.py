@@ -13,6 +13,7 @@ from circle.analysis.shapes import ModelShapes
 from circle.ir import Operator
 from circle.ops import declaration_of
 from circle.support.errors import CircleError
+from circle.targets.forms.gains import gain_traits
 from circle.targets.forms.general import general_traits
 from circle.targets.forms.special import SPECIAL_TRAITS
 from circle.targets.forms.subject import Subject
@@ -32,7 +33,7 @@ def form_of(op: Operator, shapes: ModelShapes) -> Form | None:
     try:
         declaration.check_inputs(op)
         subject = Subject(op, declaration, shapes)
-        traits = {*general_traits(subject), *quantization_traits(subject)}
+        traits = {*general_traits(subject), *quantization_traits(subject), *gain_traits(subject)}
         for special in SPECIAL_TRAITS.get(op.opcode, ()):
             traits.update(special(subject))
         return Form(types_of(subject), frozenset(traits))
