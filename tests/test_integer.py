@@ -316,7 +316,8 @@ def test_the_command(tmp_path):
     config.write_text(json.dumps({"y": "float32"}), "utf-16")
     printed = cli("circle-quantize", "--activations", "int8", "--calibration", data, "--config", config, source, output)
     assert "4 operators in int8, 1 operator in float32, 2 conversions" in printed.stdout
-    cli("circle-quantize", "--requantize", output, tmp_path / "c.circle")
+    assert "onert silently miscomputes" in cli("circle-quantize", "--requantize", output, tmp_path / "c.circle").stderr
+    assert "litert refuses CONV_2D" in cli("circle-quantize", "--requantize", output, tmp_path / "c.tflite").stderr
     cli("circle-quantize", "--fake-quantize", tmp_path / "c.circle", tmp_path / "d.circle")
     assert closeness(circle.load(tmp_path / "d.circle"), model) > 25
     assert "no quantized INT8 tensor" in refusal("circle-quantize", "--requantize", source, output)

@@ -9,7 +9,7 @@ import circle
 from circle.files.exporter import FLATBUFFER_BYTES
 from circle.files.formats import format_of
 from circle.ir import Model
-from circle.quantization.integer import converting, imitating
+from circle.quantization.integer import cautions, converting, imitating
 from circle.quantization.quantizer import quantize
 from circle.support.errors import about
 from circle.targets import TARGETS
@@ -93,6 +93,8 @@ def main(
         with about(source):
             (converting.requantize if requantize else imitating.fake_quantize)(model)
         _save(model, output)
+        for warning in cautions.runtime_faults(model, format_of(output)):
+            warn(warning)
         return
     if format_of(output) == "tflite":
         options["target"] = "litert"

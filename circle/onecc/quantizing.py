@@ -8,6 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from circle.analysis.structure import require_sound
+from circle.files.formats import format_of
 from circle.files.importer import load
 from circle.ir import Model, copy_model
 from circle.ir.arrays import Array
@@ -15,7 +16,7 @@ from circle.onecc.evaluating import METRICS, evaluate
 from circle.onecc.settings import Section
 from circle.onecc.steps import Console, Step
 from circle.quantization.calibration import series_of
-from circle.quantization.integer.cautions import silent_faults
+from circle.quantization.integer.cautions import runtime_faults
 from circle.quantization.integer.coding import FLOAT, Precision, parse_granularity, parse_type
 from circle.quantization.integer.config import LayerConfig, read_config
 from circle.quantization.integer.converting import copy_parameters, force_parameters, requantize
@@ -54,7 +55,7 @@ def quantize_step(section: Section) -> Step:
         with about(source):
             if conversion:
                 conversion(model)
-                for warning in silent_faults(model):
+                for warning in runtime_faults(model, format_of(output)):
                     console.warn(warning)
             elif request:
                 calibration.quantize(model, request, console)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from circle.analysis.facts import Facts
 from circle.analysis.shapes import ModelShapes
 from circle.ir import Model, Operator, arrays, copy_model
 from circle.ir.opcodes import Opcode
@@ -17,6 +18,7 @@ from circle.quantization.integer.assigning import Assignment
 from circle.quantization.integer.coding import data_of, float_inputs, float_outputs, scaling_of
 from circle.rewrite.rules import Policy
 from circle.support.text import counted
+from circle.targets.litert import LITERT
 from circle.targets.onert import ONERT
 
 _STEPS = (Opcode.MUL, Opcode.DIV, Opcode.ADD, Opcode.SUB)
@@ -33,6 +35,11 @@ def foldable_batch_norms(model: Model) -> Iterator[str]:
             "the model still has a batch norm, or another scale or shift, that -O1 would fold into weights; "
             "in integers it costs time and accuracy"
         )
+
+
+def runtime_faults(model: Model, file_format: str) -> Iterator[str]:
+    """For a model that is converted as it is, with no target to choose its forms."""
+    return LITERT.warnings(Facts(model), {}) if file_format == "tflite" else silent_faults(model)
 
 
 def silent_faults(model: Model) -> Iterator[str]:
