@@ -4,16 +4,19 @@ import runpy
 
 import pytest
 from conformance.cases import Recipe
-from conformance.checking import breach, unseen_cases
+from conformance.checking import breach, is_passed, unseen_cases
 from conformance.learning import learn, paragraph_body
 from conformance.registry import FAMILIES
 from conformance.sweep import Result
+from conformance.witnesses import WITNESSES
 from runtimes import needs_onert
 from support import ROOT
 
+import circle
+from circle.analysis.shapes import ModelShapes
 from circle.ops import DECLARATIONS
 from circle.targets import TABLES
-from circle.targets.forms import Form
+from circle.targets.forms import Form, form_of
 from circle.targets.table import COMPUTES, MISCOMPUTES, REFUSES, Table
 
 
@@ -22,6 +25,27 @@ def test_the_table_and_the_repairs_hold_on_the_runtime(runtime):
     cases = [case for opcode in FAMILIES for case in unseen_cases(opcode, seed=0, count=2)]
     assert len(cases) > len(FAMILIES)
     assert [(case.recipe, text) for case in cases if (text := breach(case, runtime))] == []
+
+
+@pytest.mark.parametrize("runtime", [pytest.param("onert", marks=needs_onert), "litert"])
+@pytest.mark.parametrize("witness", WITNESSES, ids=lambda each: f"{each.opcode}: {' + '.join(each.parts)}")
+def test_a_witness_is_passed_only_if_it_is_right_and_so_is_its_repair(witness, runtime):
+    model = witness.model()
+    if is_passed(model, runtime):
+        assert witness.outcome(runtime) == COMPUTES
+        return
+    report = circle.optimize(model, [], target=runtime)
+    if is_passed(model, runtime):
+        assert witness.outcome(runtime, model) == COMPUTES
+    else:
+        assert report.warnings
+
+
+@pytest.mark.parametrize("witness", WITNESSES, ids=lambda each: each.opcode)
+def test_a_witness_has_the_parts_that_it_accuses(witness):
+    model = witness.model()
+    forms = [form_of(op, ModelShapes(model)) for op in model.graph.operators if op.kind == witness.opcode]
+    assert any(set(witness.parts) <= {form.types, *form.traits} for form in forms)
 
 
 def test_every_builtin_operator_with_a_kernel_is_measured():

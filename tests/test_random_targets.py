@@ -15,3 +15,10 @@ def test_what_is_passed_is_right_and_what_was_right_stays_so(runtime):
     assert breaches == []
     assert outcomes["right, then right"] > COUNT / 4
     assert outcomes["refused, then right"] > 0
+
+
+@pytest.mark.parametrize(
+    ("runtime", "seeds"), [pytest.param("onert", [620], marks=needs_onert), ("litert", [527, 662, 712])]
+)
+def test_models_that_once_broke_the_promise(runtime, seeds):
+    assert judge_all(runtime, seeds)[1] == []

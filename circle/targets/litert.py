@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 from circle.analysis.shapes import ModelShapes
 from circle.files.capacity import beyond_format
-from circle.ir import Model, Operator
+from circle.ir import Graph, Model, Operator, Tensor
 from circle.ir.opcodes import Opcode
 from circle.ops import declaration_of
 from circle.rewrite.rules import Pass
@@ -26,9 +28,33 @@ def _judge(op: Operator, shapes: ModelShapes) -> Verdict | None:
     return TABLE.judge(op, shapes)
 
 
-def _model_faults(model: Model, _: ModelShapes) -> list[str]:
-    parts = [part for part in beyond_format(model, "tflite") if not part.startswith("the operator ")]
-    return [f"litert reads only TFLite, which cannot hold {part}" for part in parts]
+def _model_faults(model: Model, _: ModelShapes) -> Iterator[str]:
+    for part in beyond_format(model, "tflite"):
+        if not part.startswith("the operator "):
+            yield f"litert reads only TFLite, which cannot hold {part}"
+    for op in model.all_operators():
+        if not op.subgraphs:
+            continue
+        body = model.graphs[op.subgraphs[-1]]
+        if op.opcode is Opcode.STABLEHLO_COMPOSITE and _repeats_an_output(body):
+            yield f"litert silently miscomputes '{op.name}', whose subgraph gives one tensor twice"
+        if op.opcode is Opcode.WHILE and _overwrites_its_input(body):
+            yield f"litert silently miscomputes '{op.name}', whose body gives an input back in a later place"
+
+
+def _repeats_an_output(graph: Graph) -> bool:
+    return len(set(graph.outputs)) < len(graph.outputs)
+
+
+def _overwrites_its_input(body: Graph) -> bool:
+    """After each turn, LiteRT copies the outputs to the inputs one by one."""
+    overwritten: set[Tensor] = set()
+    for parameter, result in zip(body.inputs, body.outputs, strict=False):
+        if result in overwritten:
+            return True
+        if result is not parameter:
+            overwritten.add(parameter)
+    return False
 
 
 # What it takes to write a model as TFLite at all.

@@ -22,15 +22,19 @@ TABLE = """
 '''
 
 
-def write_table(runtime, opcodes, outcome_of):
+def measured_entry(runtime, opcode):
+    results = measure(opcode, lambda case: case.outcome(runtime))
+    entry = learn(results)
+    working = [result for result in results if result.outcome == COMPUTES]
+    given_up = sum(entry.fault_of(result.form) is not None for result in working)
+    print(f"{opcode}: {len(results)} cases, {len(working)} right, {given_up} of those given up", flush=True)
+    return entry
+
+
+def write_table(runtime, entries):
     bodies = {kind: body for kind, body in TABLES[runtime].paragraphs.items() if kind in FAMILIES}
-    for opcode in opcodes:
-        results = measure(opcode, outcome_of)
-        entry = with_witnesses(learn(results), opcode, runtime)
-        bodies[opcode] = paragraph_body(entry)
-        working = [result for result in results if result.outcome == COMPUTES]
-        given_up = sum(entry.fault_of(result.form) is not None for result in working)
-        print(f"{opcode}: {len(results)} cases, {len(working)} right, {given_up} of those given up", flush=True)
+    for opcode, entry in entries.items():
+        bodies[opcode] = paragraph_body(with_witnesses(entry, opcode, runtime))
     version = metadata.version(NATIVE_RUNTIMES[runtime].package)
     text = _MODULE.format(runtime=runtime, version=version, table=table_text(bodies))
     Path(measured.__file__).with_name(f"{runtime}.py").write_text(text)
@@ -51,13 +55,16 @@ def check(runtime, opcodes, count):
 @click.argument("runtime", type=click.Choice(sorted(TABLES)))
 @click.argument("opcodes", nargs=-1)
 @click.option("--check", "count", type=int, metavar="N", help="Try N unseen cases of each opcode, and write nothing.")
-def main(runtime, opcodes, count):
+@click.option("--witnesses", is_flag=True, help="Keep what the sweep found, and only add what the witnesses show.")
+def main(runtime, opcodes, count, witnesses):
     """Measure OPCODES, or all, on RUNTIME, and write its table."""
     opcodes = opcodes or sorted(FAMILIES)
     if count:
         check(runtime, opcodes, count)
+    elif witnesses:
+        write_table(runtime, {opcode: TABLES[runtime].entry(opcode) for opcode in opcodes})
     else:
-        write_table(runtime, opcodes, lambda case: case.outcome(runtime))
+        write_table(runtime, {opcode: measured_entry(runtime, opcode) for opcode in opcodes})
 
 
 if __name__ == "__main__":

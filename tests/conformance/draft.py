@@ -140,9 +140,13 @@ class Draft:
             return self._described(self.build.constant(values, dtype), quantization)
         x = self.input(values, dtype, shape, quantization)
         if self._is_sized_late and None not in x.shape and shape:
-            sizes = self.build.op("SHAPE", x, out_type="INT32")
-            return self._described(self.build.op("RESHAPE", x, sizes), quantization)
+            return self.sized_in_the_run(x)
         return x
+
+    def sized_in_the_run(self, x):
+        self._is_sized_late = True
+        sizes = self.build.op("SHAPE", x, out_type="INT32")
+        return self._described(self.build.op("RESHAPE", x, sizes), x.quantization)
 
     def _described(self, tensor, quantization):
         tensor.quantization = quantization

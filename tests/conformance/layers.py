@@ -62,6 +62,12 @@ def _image(draft, channels):
     return (draft.any(1, draft.size()), *[type(size)(size + extra) for size in (draft.size(), draft.size())], channels)
 
 
+def _windowed(draft, channels):
+    """The input of an operator with a window. Where its size is unknown, it is often computed too."""
+    x = draft.data(_image(draft, channels))
+    return draft.sized_in_the_run(x) if None in x.shape[1:3] and draft.odd(2) else x
+
+
 def _window(draft):
     stride = draft.pick(1, 2, 2, 3, weight=2)
     return {
@@ -84,13 +90,13 @@ def convolution(draft):
     if draft.opcode.name == "CONV_2D":
         groups = draft.pick(1, 2, weight=0.6)
         count = groups * draft.any(2, 5, 8)
-        x = draft.data(_image(draft, depth * groups))
+        x = _windowed(draft, depth * groups)
         filters = draft.weights((count, *_taps(draft), depth), gain=0.3)
     else:
         multiplier = draft.pick(1, 2, 3)
         count = depth * multiplier
         options["depth_multiplier"] = draft.pick(multiplier, 0, weight=0.5)
-        x = draft.data(_image(draft, depth))
+        x = _windowed(draft, depth)
         filters = draft.weights((1, *_taps(draft), count), axis=3)
     bias = _bias(draft, x, filters, count)
     if x.is_quantized and bias and bias[0] and draft.odd():
@@ -119,7 +125,7 @@ def transpose_conv(draft):
 def pool(draft):
     draft.rescales(False)
     height, width = _taps(draft)
-    draft.op(draft.data(_image(draft, draft.size())), filter_height=height, filter_width=width, **_window(draft))
+    draft.op(_windowed(draft, draft.size()), filter_height=height, filter_width=width, **_window(draft))
 
 
 @family("RMS_NORM", REAL)

@@ -14,6 +14,7 @@ import textwrap
 from collections import defaultdict
 
 from circle.targets.forms.general import EMPTY_OPERAND, LATE_SIZE, UNKNOWN_DIMENSION
+from circle.targets.forms.special import COMPUTED_IMAGE
 from circle.targets.table import (
     ALSO_WITH,
     COMPUTES,
@@ -33,7 +34,7 @@ _PART = 0.7
 _ALWAYS_FATAL = (EMPTY_OPERAND, "broadcasting above rank 4", "a mask or a negative stride on a shrunk axis")
 # Such an operand is read as twice as many INT32.
 _WIDE_INDEX = re.compile("INT64 (?!by|to|and)[a-z]+")
-_FATAL_WITH_WEIGHTS = (UNKNOWN_DIMENSION, LATE_SIZE)
+_FATAL_WITH_WEIGHTS = (UNKNOWN_DIMENSION, LATE_SIZE, COMPUTED_IMAGE)
 
 
 def _features(result):

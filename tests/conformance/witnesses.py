@@ -1,90 +1,236 @@
-"""Faults that a lucky draw has hidden from the sweep before. Each enters the table if its model still fails."""
+"""Hand-written models of forms that the sweep seldom draws, or that a lucky draw has hidden from it before."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 import circle
+from circle import TensorType
 from circle.runtime.runners import CrashedError, RefusedError, open_runner
+from circle.targets.forms.general import LATE_SIZE, WRONG_STORED_SHAPE
+from circle.targets.forms.special import COMPARISONS, COMPUTED_IMAGE
 from circle.targets.table import COMPUTES, CRASHES, MISCOMPUTES, REFUSES, Fault
 from conformance import storing
 
-_NUMBERS = np.random.default_rng(0)
+# The size of each unknown dimension in the run.
+_UNKNOWN_SIZE = 8
+# As a share of the largest result. These faults are gross, and some kernels round their input.
+_ALLOWED_ERROR = 0.05
 
 
 class Witness(NamedTuple):
     opcode: str
+    # The fault, if the model fails.
     parts: list[str]
-    # A tuple is the shape of a float input, a function makes a tensor, and anything else is a constant.
-    operands: list[Any]
-    options: dict[str, Any]
+    # It adds the model's operators to a builder, and returns the output.
+    draw: Callable
 
-    def outcome(self, runtime):
+    def model(self):
         build = circle.GraphBuilder()
-        shapes = {f"x{number}": each for number, each in enumerate(self.operands) if isinstance(each, tuple)}
-        operands = [_operand(build, f"x{number}", each) for number, each in enumerate(self.operands)]
-        result = build.op(self.opcode, *operands, like=circle.Tensor(""), **self.options)
-        build._infer_shapes(result.producer)
-        model = build.model([result])
-        inputs = [_NUMBERS.uniform(-3, 3, shape).astype(np.float32) for shape in shapes.values()]
-        (wanted,) = circle.Interpreter(model).run(inputs)
+        output = self.draw(build)
+        # onert refuses an output that it cannot size beforehand.
+        output.shape = tuple(1 if size is None else size for size in output.shape)
+        return build.model([output])
+
+    def outcome(self, runtime, model=None):
+        """What the runtime does with this model, or with another that should give the same result."""
+        own = self.model()
+        numbers = np.random.default_rng(0)
+        inputs = [_values(numbers, tensor) for tensor in own.graph.inputs]
+        (wanted,) = circle.Interpreter(own).run(inputs)
         try:
-            with open_runner(model, runtime, threads=1) as runner:
+            with open_runner(model or own, runtime, threads=1) as runner:
                 (got,) = runner.run(inputs)
         except RefusedError:
             return REFUSES
         except CrashedError:
             return CRASHES
-        is_right = got.shape == wanted.shape and np.abs(got - wanted).max() < 0.05 * np.abs(wanted).max()
-        return COMPUTES if is_right else MISCOMPUTES
+        if (got.shape or (1,)) != (wanted.shape or (1,)):
+            return MISCOMPUTES
+        error = np.abs(got.astype(float) - wanted).max()
+        return COMPUTES if error <= _ALLOWED_ERROR * np.abs(wanted.astype(float)).max() else MISCOMPUTES
 
 
-def _operand(build, name, description):
+def _values(numbers, tensor):
+    shape = [_UNKNOWN_SIZE if size is None else size for size in tensor.shape]
+    dtype = np.dtype(tensor.dtype.name.lower())
+    if dtype.kind == "f":
+        return numbers.uniform(-3, 3, shape).astype(dtype)
+    return numbers.integers(0, 100, shape).astype(dtype)
+
+
+def _single(opcode, parts, operands, *, like=None, **options):
+    """Of the operands, a tuple is the shape of a float input, a function draws a tensor, and the rest are constants."""
+
+    def draw(build):
+        tensors = [_operand(build, each) for each in operands]
+        result = build.op(opcode, *tensors, like=like or circle.Tensor(""), **options)
+        build._infer_shapes(result.producer)
+        return result
+
+    return Witness(opcode, parts, draw)
+
+
+def _input(build, shape, dtype="FLOAT32"):
+    return build.input(f"x{len(build.graph.tensors)}", shape, dtype)
+
+
+def _operand(build, description):
     if isinstance(description, tuple):
-        return build.input(name, description)
-    return description() if callable(description) else description
+        return _input(build, description)
+    return description(build) if callable(description) else description
 
 
-def _ggml(kind):
-    return lambda: storing.weights("weights", _NUMBERS.uniform(-1, 1, (5, 64)), kind, 0)
+def _weights(kind, shape, axis=0):
+    real = np.random.default_rng(1).uniform(-1, 1, shape)
+    return lambda build: storing.weights(f"weights{len(build.graph.tensors)}", real, kind, axis)
+
+
+def _sizes_of(build, x):
+    return build.op("SHAPE", x, out_type="INT32")
+
+
+def _reshaped_in_the_run(shape, dtype="FLOAT32"):
+    def draw(build):
+        x = _input(build, shape, dtype)
+        return build.op("RESHAPE", x, _sizes_of(build, x))
+
+    return draw
+
+
+def _scaled_like(scale, dtype):
+    return circle.Tensor("", TensorType[dtype], quantization=storing.parameters([scale], [50]))
+
+
+def _scaled(scale, dtype):
+    def draw(build):
+        x = _input(build, (40,), dtype)
+        x.quantization = _scaled_like(scale, dtype).quantization
+        return x
+
+    return draw
 
 
 def _ggml_layers(kind):
     types = f"FLOAT32 by {kind}"
-    rank_5 = [(2, 3, 2, 2, 64), _ggml(kind), None]
-    yield Witness("FULLY_CONNECTED", [types, "of rank 5 or more"], rank_5, {"keep_num_dims": True})
+    weights = _weights(kind, (5, 64))
+    yield _single(
+        "FULLY_CONNECTED", [types, "of rank 5 or more"], [(2, 3, 2, 2, 64), weights, None], keep_num_dims=True
+    )
     for activation in ("RELU", "RELU6", "RELU_N1_TO_1", "TANH"):
-        options = {"fused_activation_function": activation}
-        yield Witness("FULLY_CONNECTED", [types, f"a fused {activation}"], [(3, 64), _ggml(kind), None], options)
+        parts = [types, f"a fused {activation}"]
+        yield _single("FULLY_CONNECTED", parts, [(3, 64), weights, None], fused_activation_function=activation)
 
 
-_TABLE = "GGML_Q4_0 to FLOAT32"
-_WIDE = [2, 3, 2, 2, 3, 2]
+def _ggml_lookups():
+    types = "GGML_Q4_0 to FLOAT32"
+    table = _weights("GGML_Q4_0", (5, 64))
+    yield _single("GATHER", [types, "axis"], [table, [1, 0]], axis=1)
+    yield _single("GATHER", [types, "negative axis"], [table, [1, 0]], axis=-1)
+    yield _single("GATHER", [types, "indices of rank 4"], [table, [[[[[1, 0, 2]]]]]])
+
+
+def _high_ranks():
+    wide = [2, 3, 2, 2, 3, 2]
+    for opcode in ("MAXIMUM", "MINIMUM"):
+        yield _single(opcode, ["of rank 5 or more"], [(2, 3, 2, 2, 3)] * 2)
+    yield _single("BROADCAST_TO", ["of rank 5 or more"], [(2, 1, 2, 1, 3), wide[:5]])
+    yield _single("BROADCAST_TO", ["of rank 6 or more"], [(2, 1, 2, 1, 3, 2), wide])
+    yield _single("BROADCAST_TO", ["a result of rank 5 or more"], [(1, 2, 1, 3), wide[:5]])
+    yield _single("BROADCAST_TO", ["a result of rank 6 or more"], [(1, 2, 1, 3, 2), wide])
+    yield _single("TILE", ["of rank 6 or more"], [(2, 1, 2, 1, 3, 2), [1, 3, 1, 2, 1, 1]])
+
+
+def _late_sizes():
+    image = _reshaped_in_the_run((1, None, None, 4))
+    window = {"padding": "SAME", "stride_h": 2, "stride_w": 2}
+    bias = _weights("FLOAT32", (4,))
+    for opcode in ("AVERAGE_POOL_2D", "MAX_POOL_2D"):
+        yield _single(opcode, [COMPUTED_IMAGE], [image], filter_height=5, filter_width=5, **window)
+    filters = _weights("FLOAT32", (1, 5, 5, 4), axis=3)
+    yield _single("DEPTHWISE_CONV_2D", [COMPUTED_IMAGE], [image, filters, bias], depth_multiplier=1, **window)
+    yield _single("CONV_2D", [COMPUTED_IMAGE], [image, _weights("FLOAT32", (4, 5, 5, 4)), bias], **window)
+    for kind in ("per-channel INT8", "per-channel offset UINT8"):
+        parts = [f"FLOAT32 by {kind}", COMPUTED_IMAGE]
+        yield _single("CONV_2D", parts, [image, _weights(kind, (4, 5, 5, 4)), bias], **window)
+    yield Witness("RANK", [LATE_SIZE], _negated_rank)
+    yield Witness("FILL", [LATE_SIZE], lambda build: build.op("FILL", _sizes_of(build, image(build)), np.float32(2)))
+
+
+def _negated_rank(build):
+    return build.op("NEG", build.op("RANK", _reshaped_in_the_run((None, 3), "INT32")(build)))
+
+
+def _extreme_scales(dtype):
+    operands = [_scaled(0.02, dtype), _scaled(0.03, dtype)]
+    for opcode in ("ADD", "SUB", "MUL"):
+        yield _single(opcode, ["a result scale far below its inputs'"], operands, like=_scaled_like(1e-8, dtype))
+    operands = [_scaled(2, dtype), _scaled(3, dtype)]
+    for opcode in COMPARISONS.split():
+        yield _single(opcode, ["a scale of 1 or more"], operands, like=circle.Tensor("", TensorType.BOOL))
+
+
+def _unpacked_with_no_stored_shape(build):
+    real = build.op("DEQUANTIZE", _weights("scaled INT8", (3,))(build), like=circle.Tensor("", shape=(3,)))
+    result = build.op("MUL", _input(build, (3,)), real)
+    _forget_shape(real)
+    return result
+
+
+def _counted_from_the_end(opcode, count, **options):
+    """It works where the sizes are fixed, since the runtime then infers the ranks before it reads the axis."""
+
+    def draw(build, source):
+        x = build.op("NEG", _operand(build, source))
+        moved = build.multi_op(opcode, *[x] * count, axis=-1, **options)[-1]
+        result = build.op("NEG", moved)
+        _forget_shape(x)
+        _forget_shape(moved)
+        return result
+
+    shape = (2, 3, 4, 2)
+    trait = "a negative axis of a rank that is not stored"
+    yield Witness(opcode, [trait], lambda build: draw(build, shape))
+    yield Witness(opcode, [trait, LATE_SIZE], lambda build: draw(build, _reshaped_in_the_run(shape)))
+
+
+def _forget_shape(tensor):
+    tensor.shape = ()
+    tensor.has_rank = False
+
+
 WITNESSES = [
     *_ggml_layers("GGML_Q4_0"),
     *_ggml_layers("GGML_Q8_0"),
-    Witness("MAXIMUM", ["of rank 5 or more"], [(2, 3, 2, 2, 3)] * 2, {}),
-    Witness("MINIMUM", ["of rank 5 or more"], [(2, 3, 2, 2, 3)] * 2, {}),
-    Witness("STRIDED_SLICE", ["offset"], [(5, 3), [1, 0], [2, 3], [1, 1]], {"offset": True}),
-    Witness("BROADCAST_TO", ["of rank 5 or more"], [(2, 1, 2, 1, 3), _WIDE[:5]], {}),
-    Witness("BROADCAST_TO", ["of rank 6 or more"], [(2, 1, 2, 1, 3, 2), _WIDE], {}),
-    Witness("BROADCAST_TO", ["a result of rank 5 or more"], [(1, 2, 1, 3), _WIDE[:5]], {}),
-    Witness("BROADCAST_TO", ["a result of rank 6 or more"], [(1, 2, 1, 3, 2), _WIDE], {}),
-    Witness("BROADCAST_TO", ["of rank 6 or more"], [(1, 2, 1, 2, 1, 2), [2, 2, 3, 2, 3, 2]], {}),
-    Witness("BROADCAST_TO", ["a result of rank 6 or more"], [(2, 1, 2, 1, 2), [2, 2, 3, 2, 3, 2]], {}),
-    Witness("TILE", ["of rank 6 or more"], [(2, 1, 2, 1, 3, 2), [1, 3, 1, 2, 1, 1]], {}),
-    Witness("GATHER", [_TABLE, "axis"], [_ggml("GGML_Q4_0"), [1, 0]], {"axis": 1}),
-    Witness("GATHER", [_TABLE, "negative axis"], [_ggml("GGML_Q4_0"), [1, 0]], {"axis": -1}),
-    Witness("GATHER", [_TABLE, "indices of rank 4"], [_ggml("GGML_Q4_0"), [[[[[1, 0, 2]]]]]], {}),
+    *_ggml_lookups(),
+    *_high_ranks(),
+    *_late_sizes(),
+    *_extreme_scales("UINT8"),
+    _single("STRIDED_SLICE", ["offset"], [(5, 3), [1, 0], [2, 3], [1, 1]], offset=True),
+    _single("CONCATENATION", ["a fused TANH"], [(4, 5)] * 2, fused_activation_function="TANH"),
+    _single("CONCATENATION", ["a fused RELU_N1_TO_1"], [(4, 5)] * 2, fused_activation_function="RELU_N1_TO_1"),
+    Witness("DEQUANTIZE", [WRONG_STORED_SHAPE, "only constants"], _unpacked_with_no_stored_shape),
+    *_counted_from_the_end("CONCATENATION", 2),
+    *_counted_from_the_end("PACK", 2, values_count=2),
+    *_counted_from_the_end("UNPACK", 1, num=2),
 ]
 
 
 def with_witnesses(entry, opcode, runtime):
-    """The entry, with the faults that this opcode's witnesses show in forms that it would pass."""
-    faults = list(entry.faults)
+    """The entry, with the faults that this opcode's witnesses show, and the traits that they show to work."""
     for witness in WITNESSES:
         parts = frozenset(witness.parts)
-        is_open = parts <= entry.types | entry.traits and not any(fault.parts <= parts for fault in faults)
-        if witness.opcode == opcode and is_open and (outcome := witness.outcome(runtime)) != COMPUTES:
-            faults.append(Fault(outcome, parts))
-    return entry._replace(faults=tuple(faults))
+        if witness.opcode != opcode or not _is_open(entry, parts):
+            continue
+        outcome = witness.outcome(runtime)
+        if outcome == COMPUTES:
+            entry = entry._replace(traits=entry.traits | (parts - entry.types))
+        else:
+            entry = entry._replace(faults=(*entry.faults, Fault(outcome, parts)))
+    return entry
+
+
+def _is_open(entry, parts):
+    """Whether the runtime has the opcode, and no known fault answers for these parts."""
+    return bool(entry.types) and not any(fault.parts <= parts for fault in entry.faults)

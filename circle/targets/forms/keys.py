@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 from circle.analysis.shapes import ModelShapes
 from circle.ir import Operator, dtypes
-from circle.targets.forms.sizing import LateSizes
+from circle.targets.forms.sizing import ComputedSizes, LateSizes
 from circle.targets.forms.subject import LONGEST_PARAMETER
 
 
@@ -24,7 +24,8 @@ def form_key(op: Operator, shapes: ModelShapes) -> Hashable:
         spec = specs[tensor]
         key += (tensor.dtype, tensor.shape, tensor.has_rank, tensor.is_output, spec.known_shape)
         if tensor.producer or not tensor.is_constant:
-            key.append(tensor not in op.outputs and late_sizes.has(tensor))
+            is_late = tensor not in op.outputs and late_sizes.has(tensor)
+            key += (is_late, is_late and ComputedSizes.of(shapes).has(tensor))
         elif tensor.dtype in dtypes.INTEGERS and tensor.buffer and len(tensor.buffer) <= 8 * LONGEST_PARAMETER:
             key.append(bytes(tensor.buffer.read()))
         else:

@@ -88,6 +88,16 @@ class LateSizes:
         return tensor.producer is not None and has_computed_size(tensor.producer)
 
 
+class ComputedSizes(LateSizes):
+    """The late sizes that stay late even once the sizes of the model's inputs are given."""
+
+    _of_shapes: ClassVar[weakref.WeakKeyDictionary[ModelShapes, LateSizes]] = weakref.WeakKeyDictionary()
+
+    def _is_origin(self, tensor: Tensor) -> bool:
+        op = tensor.producer
+        return op is not None and (has_computed_size(op) or op.opcode in (Opcode.WHILE, Opcode.IF))
+
+
 @functools.cache
 def _size_positions(kind: Opcode | str) -> list[int]:
     declaration = DECLARATIONS[kind]

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 
 from circle.ir import Shape
 from circle.ir.opcodes import Opcode
 from circle.ops.convolution import Slide
-from circle.schema import Padding
+from circle.targets.forms.sizing import ComputedSizes
 from circle.targets.forms.subject import Subject
-from circle.targets.forms.types import kind_of
+from circle.targets.forms.types import kind_of, scales_of
 
 Traits = Callable[[Subject], Iterator[str]]
 SPECIAL_TRAITS: dict[Opcode, list[Traits]] = {}
@@ -19,6 +20,9 @@ COMPARISONS = "EQUAL NOT_EQUAL LESS LESS_EQUAL GREATER GREATER_EQUAL"
 BINARY = f"{ARITHMETIC} {COMPARISONS} LOGICAL_AND LOGICAL_OR BITWISE_XOR RIGHT_SHIFT PRELU"
 REDUCTIONS = "SUM MEAN REDUCE_MAX REDUCE_MIN REDUCE_PROD REDUCE_ANY REDUCE_ALL"
 LAYERS = "FULLY_CONNECTED CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV"
+COMPUTED_IMAGE = "an image whose size is computed"
+# Integer kernels have room for one step of an input to be this many steps of the result.
+_MOST_GAIN = 128
 
 
 def opcodes(names: str) -> list[Opcode]:
@@ -105,12 +109,32 @@ def _window(subject: Subject) -> Iterator[str]:
         yield "unequal strides"
 
 
-@_traits_of("AVERAGE_POOL_2D MAX_POOL_2D")
-def _pool(subject: Subject) -> Iterator[str]:
+@_traits_of("CONV_2D DEPTHWISE_CONV_2D AVERAGE_POOL_2D MAX_POOL_2D")
+def _image(subject: Subject) -> Iterator[str]:
+    """Kernels work out their padding before the run. Those of CONV_2D also want their scratch memory then."""
+    x = subject.op.operands[0]
     image = subject.shape(0)[1:3]
-    is_stored = None not in image and subject.op.operands[0].shape[1:3] == image
-    if subject.op.option("padding") is Padding.SAME and not is_stored:
-        yield "SAME padding of an image whose size is not stored"
+    is_stored = None not in image and x.shape[1:3] == image
+    matters = subject.op.opcode is Opcode.CONV_2D or not is_stored
+    if matters and ComputedSizes.of(subject.shapes).has(x):
+        yield COMPUTED_IMAGE
+
+
+@_traits_of("ADD SUB MUL")
+def _gain(subject: Subject) -> Iterator[str]:
+    inputs = scales_of(subject.op.operands)
+    results = scales_of(subject.op.outputs)
+    if not inputs or not results:
+        return
+    step = math.prod(inputs) if subject.op.opcode is Opcode.MUL else max(inputs)
+    if step > _MOST_GAIN * results[0]:
+        yield "a result scale far below its inputs'"
+
+
+@_traits_of(COMPARISONS)
+def _comparison(subject: Subject) -> Iterator[str]:
+    if any(scale >= 1 for scale in scales_of(subject.op.operands)):
+        yield "a scale of 1 or more"
 
 
 @_traits_of("SUM")
@@ -222,6 +246,14 @@ def _pad(subject: Subject) -> Iterator[str]:
 def _joining(subject: Subject) -> Iterator[str]:
     if len(subject.operands) == 1:
         yield "one operand"
+
+
+@_traits_of("CONCATENATION PACK UNPACK")
+def _counted_from_the_end(subject: Subject) -> Iterator[str]:
+    op = subject.op
+    counted = op.operands if op.opcode is Opcode.UNPACK else op.outputs
+    if op.option("axis") < 0 and len(counted[0].shape) != len(subject.shape_of(counted[0])):
+        yield "a negative axis of a rank that is not stored"
 
 
 @_traits_of("DEQUANTIZE DENSIFY")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from circle.ir import Tensor, dtypes
 from circle.ir.buffer import PromisedBuffer
@@ -83,6 +83,11 @@ def quantization_traits(subject: Subject) -> Iterator[str]:
 def _meaning(tensor: Tensor) -> tuple[tuple[float, ...], tuple[int, ...]]:
     assert tensor.quantization
     return tensor.quantization.scale or (), tensor.quantization.zero_point or ()
+
+
+def scales_of(tensors: Sequence[Tensor]) -> list[float]:
+    """The largest scale of each tensor that is quantized."""
+    return [max(_meaning(tensor)[0], default=0) for tensor in tensors if tensor.quantization and tensor.is_quantized]
 
 
 def _has_fixed_range(bounds: Bounds, tensor: Tensor) -> bool:

@@ -14,7 +14,7 @@ ADD
     only in the run; a wrong stored shape; an empty operand; an empty result; an unknown dimension; broadcasting;
     broadcasting above rank 4; constant x; constant y; inputs of different scales; no options; of rank 0; of rank 1; of
     rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants; rescaling
-  crashes on: INT8; UINT8
+  crashes on: INT8; UINT8; a result scale far below its inputs'
   miscomputes: a fused TANH
 
 ADD_N
@@ -61,9 +61,9 @@ ATAN2
 
 AVERAGE_POOL_2D
   computes: FLOAT16; FLOAT32; scaled INT16; scaled INT8; scaled UINT8
-  also with: SAME padding of an image whose size is not stored; a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a
-    size that is known only in the run; a wrong stored shape; an unknown dimension; constant x; of rank 4; only
-    constants; padding VALID; stride; unequal strides
+  also with: a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a size that is known only in the run; a wrong stored
+    shape; an image whose size is computed; an unknown dimension; constant x; of rank 4; only constants; padding VALID;
+    stride; unequal strides
   refuses: FLOAT16 + stride
   miscomputes: a fused TANH; rescaling
 
@@ -143,11 +143,13 @@ CEIL
 
 CONCATENATION
   computes: BOOL; FLOAT16; FLOAT32; INT16; INT32; INT64; INT8; UINT32; UINT8; scaled INT16; scaled INT8; scaled UINT8
-  also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
-    dimension; axis; constant operand; inputs of different scales; negative axis; no options; of rank 1; of rank 2; of
-    rank 3; of rank 4; of rank 5 or more; of rank 6 or more; one operand; only constants; rescaling
+  also with: a negative axis of a rank that is not stored; a size that is known only in the run; a wrong stored shape;
+    an empty operand; an empty result; an unknown dimension; axis; constant operand; inputs of different scales;
+    negative axis; no options; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; one
+    operand; only constants; rescaling
   refuses: FLOAT64; STRING; rescaling + scaled INT8
-  miscomputes: a fused RELU; a fused RELU6; inputs of different scales + scaled INT16
+  miscomputes: a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a fused TANH; inputs of different scales + scaled
+    INT16
 
 CONV_2D
   computes: FLOAT16 by FLOAT16; FLOAT32; FLOAT32 by per-channel INT4; FLOAT32 by per-channel INT8; FLOAT32 by scaled
@@ -155,21 +157,23 @@ CONV_2D
     scaled INT8; scaled INT8 by per-channel INT4; scaled INT8 by per-channel INT8; scaled INT8 by scaled INT4; scaled
     INT8 by scaled INT8; scaled UINT8 by scaled offset UINT8
   also with: a 1x1 filter; a batch other than 1; a bias; a bias of INT32; a bias with a scale of its own; a fused RELU;
-    a fused RELU6; a fused RELU_N1_TO_1; a size that is known only in the run; a wrong stored shape; an unknown
-    dimension; bias of rank 2; computed bias; computed filters; constant x; dilation; groups; of rank 4; only constants;
-    padding VALID; quantized_bias_type INT32; quantized_bias_type INT64; rescaling; stride; unequal strides
+    a fused RELU6; a fused RELU_N1_TO_1; a size that is known only in the run; a wrong stored shape; an image whose size
+    is computed; an unknown dimension; bias of rank 2; computed bias; computed filters; constant x; dilation; groups; of
+    rank 4; only constants; padding VALID; quantized_bias_type INT32; quantized_bias_type INT64; rescaling; scales along
+    the last axis; stride; unequal strides
   refuses: FLOAT16 by FLOAT16 + bias of rank 2; FLOAT16 by FLOAT16 + computed bias; FLOAT16 by FLOAT16 + computed
-    filters; FLOAT32 by scaled INT4 + groups; FLOAT32 by scaled INT8 + computed bias + computed filters; FLOAT32 by
-    scaled offset UINT8 + groups; no bias; no operand for a bias; scaled INT16 by per-channel INT16; scaled INT8 by
-    per-channel offset INT8; scaled INT8 by scaled offset INT8; scaled UINT8 by per-channel offset UINT8
+    filters; FLOAT32 by scaled INT4 + groups; FLOAT32 by scaled offset UINT8 + groups; computed bias + computed filters
+    + groups; no bias; no operand for a bias; scaled INT16 by per-channel INT16; scaled INT8 by per-channel offset INT8;
+    scaled INT8 by scaled offset INT8; scaled UINT8 by per-channel offset UINT8
   miscomputes: FLOAT32 by FLOAT16; FLOAT32 by per-channel INT16; FLOAT32 by per-channel INT4 + a fused RELU_N1_TO_1;
     FLOAT32 by per-channel INT8 + a fused RELU_N1_TO_1 + unequal strides; FLOAT32 by per-channel offset INT8; FLOAT32 by
     per-channel offset UINT8; FLOAT32 by scaled INT16; FLOAT32 by scaled INT4 + a fused RELU_N1_TO_1; FLOAT32 by scaled
     INT8 + a fused RELU_N1_TO_1; FLOAT32 by scaled offset INT8; FLOAT32 by scaled offset UINT8 + a batch other than 1 +
-    computed filters; FLOAT32 by scaled offset UINT8 + a fused RELU_N1_TO_1; FLOAT32 by scaled offset UINT8 + dilation;
-    FLOAT32 by scaled offset UINT8 + unequal strides; a fused TANH; scaled INT16 by scaled INT16
-  untested: FLOAT16 by FLOAT16 + a fused RELU_N1_TO_1; FLOAT16 by FLOAT16 + constant x; FLOAT16 by FLOAT16 + only
-    constants; FLOAT32 by scaled offset UINT8 + an unknown dimension
+    computed filters; FLOAT32 by scaled offset UINT8 + a fused RELU_N1_TO_1; FLOAT32 by scaled offset UINT8 + an unknown
+    dimension; FLOAT32 by scaled offset UINT8 + dilation; FLOAT32 by scaled offset UINT8 + unequal strides; a fused
+    TANH; scaled INT16 by scaled INT16
+  untested: FLOAT16 by FLOAT16 + constant x; FLOAT16 by FLOAT16 + only constants; FLOAT32 by scaled offset UINT8 + an
+    image whose size is computed
 
 COS FLOOR ROUND SIN
   computes: FLOAT16; FLOAT32
@@ -199,18 +203,18 @@ DEPTHWISE_CONV_2D
     scaled INT8; scaled INT8 by per-channel INT4; scaled INT8 by per-channel INT8; scaled INT8 by scaled INT4; scaled
     INT8 by scaled INT8; scaled UINT8 by scaled offset UINT8
   also with: a batch other than 1; a bias; a bias with a scale of its own; a fused RELU; a fused RELU6; a fused
-    RELU_N1_TO_1; a size that is known only in the run; a wrong depth_multiplier; a wrong stored shape; an unknown
-    dimension; computed bias; computed filters; constant x; dilation; of rank 4; only constants; padding VALID;
-    rescaling; several filters for a channel; stride; unequal strides
-  refuses: FLOAT16 by FLOAT16 + a wrong depth_multiplier; FLOAT16 by FLOAT16 + computed filters; FLOAT32 by FLOAT16;
-    FLOAT32 by per-channel INT16; FLOAT32 by per-channel INT4; FLOAT32 by per-channel offset UINT8; FLOAT32 by scaled
-    INT16; FLOAT32 by scaled INT4; FLOAT32 by scaled offset UINT8; a bias of INT32; bias of rank 2; no bias; scaled
-    INT16 by per-channel INT16; scaled INT8 by scaled offset INT8; scaled UINT8 by per-channel offset UINT8
+    RELU_N1_TO_1; a size that is known only in the run; a wrong depth_multiplier; a wrong stored shape; an image whose
+    size is computed; an unknown dimension; computed bias; computed filters; constant x; dilation; of rank 4; only
+    constants; padding VALID; rescaling; several filters for a channel; stride; unequal strides
+  refuses: FLOAT16 by FLOAT16 + a wrong depth_multiplier; FLOAT16 by FLOAT16 + computed bias; FLOAT16 by FLOAT16 +
+    computed filters; FLOAT32 by FLOAT16; FLOAT32 by per-channel INT16; FLOAT32 by per-channel INT4; FLOAT32 by
+    per-channel offset UINT8; FLOAT32 by scaled INT16; FLOAT32 by scaled INT4; FLOAT32 by scaled offset UINT8; a bias of
+    INT32; bias of rank 2; no bias; scaled INT16 by per-channel INT16; scaled INT8 by scaled offset INT8; scaled UINT8
+    by per-channel offset UINT8
   crashes on: no operand for a bias
   miscomputes: FLOAT32 by per-channel INT8 + a fused RELU_N1_TO_1; FLOAT32 by per-channel offset INT8; FLOAT32 by scaled
     INT8; FLOAT32 by scaled offset INT8; a fused TANH; scaled INT16 by scaled INT16; scaled INT8 by per-channel offset
     INT8
-  untested: FLOAT16 by FLOAT16 + computed bias
 
 DEPTH_TO_SPACE
   computes: FLOAT16; FLOAT32; INT32; INT64; INT8; UINT8; scaled INT8; scaled UINT8
@@ -228,8 +232,8 @@ DEQUANTIZE
   refuses: GGML_Q4_0 to FLOAT32; a constant for an output of the model; blockwise INT4 to FLOAT32; per-channel INT16 to
     FLOAT32; scaled offset INT16 to FLOAT32; scaled offset INT32 to FLOAT32
   crashes on: a wrong stored shape + per-channel INT8 to FLOAT32
-  miscomputes: FLOAT16 to FLOAT32 + a wrong stored shape + only constants; a wrong stored shape + per-channel offset
-    INT8 to FLOAT32
+  miscomputes: FLOAT16 to FLOAT32 + a wrong stored shape + only constants; a wrong stored shape + only constants; a
+    wrong stored shape + per-channel offset INT8 to FLOAT32
 
 DIV
   computes: FLOAT16; FLOAT32; INT32; scaled INT16; scaled UINT8
@@ -275,7 +279,7 @@ EQUAL
     rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants
   refuses: FLOAT64 to BOOL; UINT32 to BOOL
   crashes on: INT8 to BOOL; UINT8 to BOOL
-  miscomputes: broadcasting above rank 4; constant x + of rank 2 + scaled UINT8 to BOOL
+  miscomputes: a scale of 1 or more; broadcasting above rank 4; constant x + of rank 2 + scaled UINT8 to BOOL
 
 EXP LOG SQRT
   computes: FLOAT16; FLOAT32; scaled INT16; scaled INT8
@@ -303,8 +307,8 @@ FAKE_QUANT
 FILL
   computes: BOOL; FLOAT16; FLOAT32; FLOAT64; INT16; INT32; INT64; INT8; STRING; UINT32; UINT8; scaled INT16; scaled
     INT8; scaled UINT8
-  also with: INT64 shape; a result of rank 5 or more; a result of rank 6 or more; a wrong stored shape; an empty result;
-    computed shape; constant value; empty shape; of rank 0; only constants
+  also with: INT64 shape; a result of rank 5 or more; a result of rank 6 or more; a size that is known only in the run;
+    a wrong stored shape; an empty result; computed shape; constant value; empty shape; of rank 0; only constants
   refuses: of rank 1; rescaling
 
 FLOOR_DIV
@@ -394,7 +398,7 @@ GREATER GREATER_EQUAL
     more; only constants
   refuses: BOOL; FLOAT64 to BOOL; STRING to BOOL; UINT32 to BOOL
   crashes on: INT8 to BOOL; UINT8 to BOOL
-  miscomputes: inputs of different scales + scaled INT16 to BOOL
+  miscomputes: a scale of 1 or more; inputs of different scales + scaled INT16 to BOOL
 
 HARD_SWISH
   computes: FLOAT16; FLOAT32; scaled INT8; scaled UINT8
@@ -440,7 +444,8 @@ LESS
     rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants
   refuses: BOOL; FLOAT64 to BOOL; STRING to BOOL; UINT32 to BOOL
   crashes on: INT8 to BOOL; UINT8 to BOOL
-  miscomputes: broadcasting above rank 4; inputs of different scales + of rank 1 + scaled INT8 to BOOL
+  miscomputes: a scale of 1 or more; broadcasting above rank 4; inputs of different scales + of rank 1 + scaled INT8 to
+    BOOL
 
 LESS_EQUAL
   computes: FLOAT16 to BOOL; FLOAT32 to BOOL; INT16 to BOOL; INT32 to BOOL; INT64 to BOOL; scaled INT16 to BOOL; scaled
@@ -451,8 +456,8 @@ LESS_EQUAL
     more; only constants
   refuses: BOOL; FLOAT64 to BOOL; STRING to BOOL; UINT32 to BOOL
   crashes on: INT8 to BOOL; UINT8 to BOOL
-  miscomputes: inputs of different scales + of rank 4 + scaled UINT8 to BOOL; inputs of different scales + scaled INT16
-    to BOOL; of rank 3 + scaled INT8 to BOOL
+  miscomputes: a scale of 1 or more; inputs of different scales + of rank 4 + scaled UINT8 to BOOL; inputs of different
+    scales + scaled INT16 to BOOL; of rank 3 + scaled INT8 to BOOL
 
 LOCAL_RESPONSE_NORMALIZATION
   computes: FLOAT32
@@ -517,11 +522,11 @@ MAXIMUM MINIMUM
 
 MAX_POOL_2D
   computes: FLOAT32; scaled INT16; scaled INT8; scaled UINT8
-  also with: SAME padding of an image whose size is not stored; a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a
-    size that is known only in the run; a wrong stored shape; an unknown dimension; constant x; of rank 4; only
-    constants; padding VALID; stride; unequal strides
-  refuses: FLOAT16; rescaling
-  miscomputes: a fused TANH
+  also with: a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a size that is known only in the run; a wrong stored
+    shape; an image whose size is computed; an unknown dimension; constant x; of rank 4; only constants; padding VALID;
+    stride; unequal strides
+  refuses: FLOAT16
+  miscomputes: a fused TANH; rescaling
 
 MEAN
   computes: FLOAT16; FLOAT32; INT32; INT64; scaled INT16; scaled INT8; scaled UINT8
@@ -546,7 +551,7 @@ MUL
     only in the run; a wrong stored shape; an empty operand; an empty result; an unknown dimension; broadcasting;
     broadcasting above rank 4; constant x; constant y; inputs of different scales; no options; of rank 0; of rank 1; of
     rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants; rescaling
-  miscomputes: INT8; UINT8; a fused TANH
+  miscomputes: INT8; UINT8; a fused TANH; a result scale far below its inputs'
 
 NEG
   computes: FLOAT16; FLOAT32; INT16; INT32; INT64; INT8
@@ -579,7 +584,7 @@ NOT_EQUAL
     more; only constants
   refuses: FLOAT64 to BOOL; UINT32 to BOOL
   crashes on: INT8 to BOOL; UINT8 to BOOL
-  miscomputes: INT16 to BOOL; inputs of different scales + scaled INT16 to BOOL
+  miscomputes: INT16 to BOOL; a scale of 1 or more; inputs of different scales + scaled INT16 to BOOL
 
 ONE_HOT
   computes: BOOL; FLOAT32; INT32; INT64; INT8; UINT8
@@ -590,9 +595,10 @@ ONE_HOT
 
 PACK
   computes: FLOAT32; INT16; INT32; INT64; INT8; UINT32; UINT8; scaled INT16; scaled INT8; scaled UINT8
-  also with: a result of rank 5 or more; a result of rank 6 or more; a size that is known only in the run; a wrong
-    stored shape; an empty operand; an empty result; an unknown dimension; axis; constant operand; negative axis; of
-    rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; one operand; only constants
+  also with: a negative axis of a rank that is not stored; a result of rank 5 or more; a result of rank 6 or more; a
+    size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown dimension;
+    axis; constant operand; negative axis; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; one
+    operand; only constants
   refuses: BOOL; FLOAT16; FLOAT64; STRING; rescaling
 
 PAD
@@ -921,7 +927,7 @@ SUB
     or more; of rank 6 or more; only constants; rescaling
   refuses: an empty operand
   crashes on: INT16; INT8; UINT8
-  miscomputes: a fused TANH
+  miscomputes: a fused TANH; a result scale far below its inputs'
 
 SUM
   computes: FLOAT16; FLOAT32; INT32; INT64; scaled INT16; scaled INT8; scaled UINT8
@@ -1023,9 +1029,9 @@ UNIQUE
 
 UNPACK
   computes: BOOL; FLOAT16; FLOAT32; INT16; INT32; INT8; UINT8; scaled INT16; scaled INT8; scaled UINT8
-  also with: a scalar result; a size that is known only in the run; a wrong stored shape; an unknown dimension; axis;
-    constant x; negative axis; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only
-    constants
+  also with: a negative axis of a rank that is not stored; a scalar result; a size that is known only in the run; a
+    wrong stored shape; an unknown dimension; axis; constant x; negative axis; of rank 1; of rank 2; of rank 3; of rank
+    4; of rank 5 or more; of rank 6 or more; only constants
   refuses: FLOAT64; INT64; STRING; UINT32; an empty operand; rescaling
 
 VAR_HANDLE

@@ -10,7 +10,7 @@ ABS RELU RELU6 SQUARE
   refuses: FLOAT16; INT32; INT64; INT8; UINT8; scaled INT16; scaled INT8; scaled UINT8
   crashes on: INT16
 
-ADD MUL SUB
+ADD SUB
   computes: FLOAT32; INT32; INT64; scaled INT8; scaled UINT8
   also with: a first operand that is widened; a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a size that is known
     only in the run; a wrong stored shape; an unknown dimension; broadcasting; broadcasting above rank 4; constant x;
@@ -18,7 +18,7 @@ ADD MUL SUB
     rank 6 or more; only constants; rescaling
   refuses: FLOAT16; a fused TANH; scaled INT16
   crashes on: INT16; no options
-  miscomputes: INT8; UINT8; an empty operand
+  miscomputes: INT8; UINT8; a result scale far below its inputs'; an empty operand
 
 ADD_N
   computes: FLOAT32; INT32
@@ -70,7 +70,7 @@ AVERAGE_POOL_2D
   also with: a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a size that is known only in the run; a wrong stored
     shape; an unknown dimension; constant x; of rank 4; only constants; padding VALID; stride; unequal strides
   refuses: FLOAT16; a fused TANH; scaled INT16
-  miscomputes: rescaling
+  miscomputes: an image whose size is computed; rescaling
 
 BATCH_MATMUL
   computes: FLOAT32
@@ -122,36 +122,40 @@ CAST
 
 CONCATENATION
   computes: FLOAT32; INT32; INT64; INT8; UINT8; scaled INT16; scaled INT8; scaled UINT8
-  also with: a size that is known only in the run; a wrong stored shape; an unknown dimension; axis; constant operand;
-    inputs of different scales; negative axis; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6
-    or more; one operand; only constants; rescaling
+  also with: a negative axis of a rank that is not stored; a size that is known only in the run; a wrong stored shape;
+    an unknown dimension; axis; constant operand; inputs of different scales; negative axis; of rank 1; of rank 2; of
+    rank 3; of rank 4; of rank 5 or more; of rank 6 or more; one operand; only constants; rescaling
   refuses: BOOL; FLOAT16; FLOAT64; STRING; UINT32; an empty operand; inputs of different scales + scaled INT16;
     rescaling + scaled INT8
-  crashes on: INT16; no options
-  miscomputes: a fused RELU; a fused RELU6
+  crashes on: INT16; a negative axis of a rank that is not stored + a size that is known only in the run; no options
+  miscomputes: a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a fused TANH
 
 CONV_2D
   computes: FLOAT32; FLOAT32 by per-channel INT8; FLOAT32 by per-channel offset UINT8; scaled INT8 by per-channel INT8;
     scaled INT8 by scaled INT8; scaled UINT8 by per-channel offset UINT8; scaled UINT8 by scaled offset UINT8
   also with: a 1x1 filter; a batch other than 1; a bias; a bias with a scale of its own; a fused RELU; a fused RELU6; a
-    fused RELU_N1_TO_1; a size that is known only in the run; a wrong stored shape; an unknown dimension; computed bias;
-    computed filters; constant x; dilation; of rank 4; only constants; padding VALID; quantized_bias_type INT32;
-    rescaling; stride; unequal strides
+    fused RELU_N1_TO_1; a size that is known only in the run; a wrong stored shape; an image whose size is computed; an
+    unknown dimension; computed bias; computed filters; constant x; dilation; of rank 4; only constants; padding VALID;
+    quantized_bias_type INT32; rescaling; stride; unequal strides
   refuses: FLOAT16 by FLOAT16; FLOAT32 by per-channel INT4; FLOAT32 by scaled INT4; FLOAT32 by scaled INT8; FLOAT32 by
-    scaled offset INT8; FLOAT32 by scaled offset UINT8; a batch other than 1 + a wrong stored shape + dilation; a fused
-    TANH; a size that is known only in the run + scaled INT8 by scaled INT8; bias of rank 2; computed filters + scaled
-    INT8 by per-channel INT8; computed filters + scaled INT8 by scaled INT8; no bias; no operand for a bias; scaled
-    INT16 by per-channel INT16; scaled INT16 by per-channel INT8; scaled INT16 by scaled INT16; scaled INT16 by scaled
-    INT8; scaled INT8 by per-channel INT4; scaled INT8 by per-channel offset INT8; scaled INT8 by scaled INT4; scaled
-    INT8 by scaled offset INT8
-  crashes on: a fused RELU + a size that is known only in the run + stride; a size that is known only in the run +
-    computed bias + dilation; computed filters + scaled UINT8 by per-channel offset UINT8
-  miscomputes: FLOAT32 by FLOAT16; FLOAT32 by per-channel INT16; FLOAT32 by per-channel INT8 + a batch other than 1;
-    FLOAT32 by per-channel offset INT8; FLOAT32 by per-channel offset UINT8 + a batch other than 1; FLOAT32 by
-    per-channel offset UINT8 + an unknown dimension; FLOAT32 by scaled INT16; an unknown dimension + scaled UINT8 by
+    scaled offset INT8; FLOAT32 by scaled offset UINT8; a fused TANH; bias of rank 2; computed filters + scaled INT8 by
+    per-channel INT8; computed filters + scaled INT8 by scaled INT8; no bias; no operand for a bias; scaled INT16 by
+    per-channel INT16; scaled INT16 by per-channel INT8; scaled INT16 by scaled INT16; scaled INT16 by scaled INT8;
+    scaled INT8 by per-channel INT4; scaled INT8 by per-channel offset INT8; scaled INT8 by scaled INT4; scaled INT8 by
+    scaled offset INT8
+  crashes on: FLOAT32 by per-channel INT8 + a batch other than 1; FLOAT32 by per-channel INT8 + an unknown dimension;
+    FLOAT32 by per-channel offset UINT8 + a size that is known only in the run; an image whose size is computed +
+    rescaling; computed filters + scaled UINT8 by per-channel offset UINT8
+  miscomputes: FLOAT32 by FLOAT16; FLOAT32 by per-channel INT16; FLOAT32 by per-channel offset INT8; FLOAT32 by
+    per-channel offset UINT8 + a batch other than 1; FLOAT32 by scaled INT16; an unknown dimension + scaled UINT8 by
     scaled offset UINT8; groups
-  untested: FLOAT32 by per-channel INT8 + a fused RELU; FLOAT32 by per-channel offset UINT8 + a size that is known only
-    in the run; an unknown dimension + scaled INT8 by scaled INT8
+  untested: FLOAT32 by per-channel INT8 + a fused RELU; FLOAT32 by per-channel INT8 + a size that is known only in the
+    run; FLOAT32 by per-channel INT8 + an image whose size is computed; FLOAT32 by per-channel offset UINT8 + an image
+    whose size is computed; FLOAT32 by per-channel offset UINT8 + an unknown dimension; a fused RELU_N1_TO_1 + scaled
+    INT8 by per-channel INT8; a size that is known only in the run + scaled UINT8 by scaled offset UINT8; an image whose
+    size is computed + scaled INT8 by per-channel INT8; an image whose size is computed + scaled INT8 by scaled INT8; an
+    image whose size is computed + scaled UINT8 by per-channel offset UINT8; an image whose size is computed + scaled
+    UINT8 by scaled offset UINT8
 
 COS ELU EXP FLOOR LOG ROUND RSQRT SIN SQRT
   computes: FLOAT32
@@ -173,18 +177,18 @@ DEPTHWISE_CONV_2D
     RELU_N1_TO_1; a size that is known only in the run; a wrong stored shape; an unknown dimension; computed bias;
     computed filters; constant x; dilation; of rank 4; only constants; padding VALID; rescaling; several filters for a
     channel; stride; unequal strides
-  refuses: FLOAT16 by FLOAT16; FLOAT32 by per-channel INT4; FLOAT32 by scaled INT4; FLOAT32 by scaled INT8; a fused
-    TANH; bias of rank 2; no bias; no operand for a bias; scaled INT16 by per-channel INT16; scaled INT16 by per-channel
-    INT8; scaled INT16 by scaled INT16; scaled INT16 by scaled INT8; scaled INT8 by per-channel INT4; scaled INT8 by
-    per-channel offset INT8; scaled INT8 by scaled INT4; scaled INT8 by scaled offset INT8
-  crashes on: FLOAT32 by per-channel INT8 + a size that is known only in the run; a size that is known only in the run +
-    scaled UINT8 by per-channel offset UINT8; computed filters + scaled UINT8 by per-channel offset UINT8
+  refuses: FLOAT16 by FLOAT16; FLOAT32 by per-channel INT4; FLOAT32 by scaled INT4; a fused TANH; bias of rank 2; no
+    bias; no operand for a bias; scaled INT16 by per-channel INT16; scaled INT16 by per-channel INT8; scaled INT16 by
+    scaled INT16; scaled INT16 by scaled INT8; scaled INT8 by per-channel INT4; scaled INT8 by per-channel offset INT8;
+    scaled INT8 by scaled INT4; scaled INT8 by scaled offset INT8
+  crashes on: FLOAT32 by scaled INT8; a size that is known only in the run + scaled UINT8 by per-channel offset UINT8;
+    computed filters + scaled UINT8 by per-channel offset UINT8
   miscomputes: FLOAT32 by FLOAT16; FLOAT32 by per-channel INT16; FLOAT32 by per-channel INT8 + a batch other than 1;
     FLOAT32 by per-channel offset INT8; FLOAT32 by per-channel offset UINT8; FLOAT32 by scaled INT16; FLOAT32 by scaled
-    offset INT8; FLOAT32 by scaled offset UINT8; a wrong depth_multiplier
-  untested: FLOAT32 by per-channel INT8 + a fused RELU_N1_TO_1; FLOAT32 by per-channel INT8 + a wrong stored shape;
-    FLOAT32 by per-channel INT8 + an unknown dimension; FLOAT32 by per-channel INT8 + dilation; an unknown dimension +
-    scaled UINT8 by per-channel offset UINT8
+    offset INT8; FLOAT32 by scaled offset UINT8; a wrong depth_multiplier; an image whose size is computed
+  untested: FLOAT32 by per-channel INT8 + a fused RELU_N1_TO_1; FLOAT32 by per-channel INT8 + a size that is known only
+    in the run; FLOAT32 by per-channel INT8 + an unknown dimension; FLOAT32 by per-channel INT8 + dilation; a fused RELU
+    + scaled INT8 by per-channel INT8; an unknown dimension + scaled UINT8 by per-channel offset UINT8
 
 DEPTH_TO_SPACE
   computes: FLOAT32; INT32; INT64; INT8; UINT8; scaled INT8; scaled UINT8
@@ -223,9 +227,9 @@ DYNAMIC_UPDATE_SLICE
 
 EQUAL GREATER GREATER_EQUAL LESS LESS_EQUAL NOT_EQUAL
   computes: BOOL; FLOAT32 to BOOL; INT32 to BOOL; INT64 to BOOL; scaled UINT8 to BOOL
-  also with: a first operand that is widened; a size that is known only in the run; a wrong stored shape; an unknown
-    dimension; broadcasting; constant x; constant y; inputs of different scales; of rank 0; of rank 1; of rank 2; of
-    rank 3; of rank 4; only constants
+  also with: a first operand that is widened; a scale of 1 or more; a size that is known only in the run; a wrong stored
+    shape; an unknown dimension; broadcasting; constant x; constant y; inputs of different scales; of rank 0; of rank 1;
+    of rank 2; of rank 3; of rank 4; only constants
   refuses: FLOAT16 to BOOL; FLOAT64 to BOOL; INT8 to BOOL; STRING to BOOL; UINT32 to BOOL; scaled INT16 to BOOL; scaled
     INT8 to BOOL
   crashes on: INT16 to BOOL
@@ -395,7 +399,7 @@ MAX_POOL_2D
   also with: a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a size that is known only in the run; a wrong stored
     shape; an unknown dimension; constant x; of rank 4; only constants; padding VALID; stride; unequal strides
   refuses: FLOAT16; a fused TANH; scaled INT16; scaled INT8
-  miscomputes: rescaling
+  miscomputes: an image whose size is computed; rescaling
 
 MEAN
   computes: FLOAT32; scaled UINT8
@@ -416,6 +420,16 @@ MINIMUM
   crashes on: INT16
   miscomputes: an empty operand; broadcasting above rank 4; of rank 5 or more
 
+MUL
+  computes: FLOAT32; INT32; INT64; scaled INT8; scaled UINT8
+  also with: a first operand that is widened; a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a result scale far
+    below its inputs'; a size that is known only in the run; a wrong stored shape; an unknown dimension; broadcasting;
+    broadcasting above rank 4; constant x; constant y; inputs of different scales; of rank 0; of rank 1; of rank 2; of
+    rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants; rescaling
+  refuses: FLOAT16; a fused TANH; scaled INT16
+  crashes on: INT16; no options
+  miscomputes: INT8; UINT8; an empty operand
+
 NEG
   computes: FLOAT32; INT32; INT64
   also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
@@ -435,11 +449,13 @@ ONE_HOT
 
 PACK
   computes: FLOAT32; INT32
-  also with: a result of rank 5 or more; a result of rank 6 or more; a size that is known only in the run; a wrong
-    stored shape; an empty operand; an empty result; an unknown dimension; axis; constant operand; negative axis; of
-    rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; one operand; only constants
+  also with: a negative axis of a rank that is not stored; a result of rank 5 or more; a result of rank 6 or more; a
+    size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown dimension;
+    axis; constant operand; negative axis; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; one
+    operand; only constants
   refuses: BOOL; FLOAT16; FLOAT64; INT64; INT8; STRING; UINT32; UINT8; scaled INT16; scaled INT8; scaled UINT8
   crashes on: INT16
+  miscomputes: a negative axis of a rank that is not stored + a size that is known only in the run
 
 PAD
   computes: FLOAT32; INT8; UINT8; scaled INT8; scaled UINT8
@@ -696,11 +712,12 @@ TRANSPOSE
 
 UNPACK
   computes: FLOAT32; INT32
-  also with: a scalar result; a size that is known only in the run; a wrong stored shape; an empty operand; an empty
-    result; an unknown dimension; axis; constant x; negative axis; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5
-    or more; of rank 6 or more; only constants
+  also with: a negative axis of a rank that is not stored; a scalar result; a size that is known only in the run; a
+    wrong stored shape; an empty operand; an empty result; an unknown dimension; axis; constant x; negative axis; of
+    rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants
   refuses: BOOL; FLOAT16; FLOAT64; INT64; INT8; STRING; UINT32; UINT8; scaled INT16; scaled INT8; scaled UINT8
   crashes on: INT16
+  miscomputes: a negative axis of a rank that is not stored + a size that is known only in the run
 
 WHILE
   computes: any type

@@ -13,6 +13,7 @@ from circle.rewrite.rules import Pass
 from circle.schema import TensorType
 from circle.targets.forms.sizing import has_computed_size
 from circle.targets.onert.judging import judge
+from circle.targets.onert.loops import loop_faults
 from circle.targets.onert.signatures import signature_faults
 
 # A flatbuffer holds 2 GiB, of which this much is left for all but the weights.
@@ -59,6 +60,7 @@ def _misread_shapes(model: Model) -> list[Tensor]:
 
 def model_faults(model: Model, shapes: ModelShapes) -> Iterator[str]:
     yield from signature_faults(model, shapes)
+    yield from loop_faults(model, shapes)
     if not model.external_buffers and model.weight_bytes() > _MOST_WEIGHT_BYTES:
         yield "onert does not read weights that lie after the flatbuffer, and these do not fit inside it"
     for tensor in model.graph.outputs:

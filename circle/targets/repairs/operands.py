@@ -74,6 +74,8 @@ def _plain_options(build: Build, op: Operator) -> dict[str, Any]:
         return {"depth_multiplier": filters // max(channels, 1)}
     if op.opcode in (Opcode.GATHER, Opcode.CONCATENATION, Opcode.UNPACK) and op.option("axis") < 0:
         return {"axis": op.option("axis") + len(build.scope.shape(op.operands[0]))}
+    if op.opcode is Opcode.PACK and op.option("axis") < 0:
+        return {"axis": op.option("axis") + len(build.scope.shape(op.outputs[0]))}
     return {}
 
 
