@@ -18,7 +18,7 @@ def test_what_is_passed_is_right_and_what_was_right_stays_so(runtime):
 
 
 @pytest.mark.parametrize(
-    ("runtime", "seeds"), [pytest.param("onert", [620], marks=needs_onert), ("litert", [527, 662, 712])]
+    ("runtime", "seeds"), [pytest.param("onert", [49, 620, 1097, 1945], marks=needs_onert), ("litert", [527, 662, 712])]
 )
 def test_models_that_once_broke_the_promise(runtime, seeds):
     assert judge_all(runtime, seeds)[1] == []

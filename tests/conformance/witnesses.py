@@ -9,12 +9,12 @@ import circle
 from circle import TensorType
 from circle.runtime.runners import CrashedError, RefusedError, open_runner
 from circle.targets.forms.general import LATE_SIZE, WRONG_STORED_SHAPE
-from circle.targets.forms.special import COMPARISONS, COMPUTED_IMAGE
+from circle.targets.forms.special import CHANGING_PADDING, COMPARISONS, COMPUTED_IMAGE
 from circle.targets.table import COMPUTES, CRASHES, MISCOMPUTES, REFUSES, Fault
 from conformance import storing
 
-# The size of each unknown dimension in the run.
-_UNKNOWN_SIZE = 8
+# The size of each unknown dimension in each run of one session.
+_UNKNOWN_SIZES = (8, 11)
 # As a share of the largest result. These faults are gross, and some kernels round their input.
 _ALLOWED_ERROR = 0.05
 
@@ -36,24 +36,28 @@ class Witness(NamedTuple):
     def outcome(self, runtime, model=None):
         """What the runtime does with this model, or with another that should give the same result."""
         own = self.model()
-        numbers = np.random.default_rng(0)
-        inputs = [_values(numbers, tensor) for tensor in own.graph.inputs]
-        (wanted,) = circle.Interpreter(own).run(inputs)
+        feeds = [[_values(tensor, size) for tensor in own.graph.inputs] for size in _UNKNOWN_SIZES]
+        expected = [circle.Interpreter(own).run(inputs)[0] for inputs in feeds]
         try:
             with open_runner(model or own, runtime, threads=1) as runner:
-                (got,) = runner.run(inputs)
+                results = [runner.run(inputs)[0] for inputs in feeds]
         except RefusedError:
             return REFUSES
         except CrashedError:
             return CRASHES
-        if (got.shape or (1,)) != (wanted.shape or (1,)):
-            return MISCOMPUTES
-        error = np.abs(got.astype(float) - wanted).max()
-        return COMPUTES if error <= _ALLOWED_ERROR * np.abs(wanted.astype(float)).max() else MISCOMPUTES
+        return COMPUTES if all(map(_agrees, results, expected)) else MISCOMPUTES
 
 
-def _values(numbers, tensor):
-    shape = [_UNKNOWN_SIZE if size is None else size for size in tensor.shape]
+def _agrees(got, wanted):
+    # onert gives a scalar the shape [1].
+    if (got.shape or (1,)) != (wanted.shape or (1,)):
+        return False
+    return np.abs(got.astype(float) - wanted).max() <= _ALLOWED_ERROR * np.abs(wanted.astype(float)).max()
+
+
+def _values(tensor, unknown_size):
+    numbers = np.random.default_rng([unknown_size, *tensor.name.encode()])
+    shape = [unknown_size if size is None else size for size in tensor.shape]
     dtype = np.dtype(tensor.dtype.name.lower())
     if dtype.kind == "f":
         return numbers.uniform(-3, 3, shape).astype(dtype)
@@ -142,18 +146,22 @@ def _high_ranks():
     yield _single("TILE", ["of rank 6 or more"], [(2, 1, 2, 1, 3, 2), [1, 3, 1, 2, 1, 1]])
 
 
-def _late_sizes():
-    image = _reshaped_in_the_run((1, None, None, 4))
+def _windows(trait, image):
     window = {"padding": "SAME", "stride_h": 2, "stride_w": 2}
     bias = _weights("FLOAT32", (4,))
     for opcode in ("AVERAGE_POOL_2D", "MAX_POOL_2D"):
-        yield _single(opcode, [COMPUTED_IMAGE], [image], filter_height=5, filter_width=5, **window)
+        yield _single(opcode, [trait], [image], filter_height=5, filter_width=5, **window)
     filters = _weights("FLOAT32", (1, 5, 5, 4), axis=3)
-    yield _single("DEPTHWISE_CONV_2D", [COMPUTED_IMAGE], [image, filters, bias], depth_multiplier=1, **window)
-    yield _single("CONV_2D", [COMPUTED_IMAGE], [image, _weights("FLOAT32", (4, 5, 5, 4)), bias], **window)
+    yield _single("DEPTHWISE_CONV_2D", [trait], [image, filters, bias], depth_multiplier=1, **window)
+    yield _single("CONV_2D", [trait], [image, _weights("FLOAT32", (4, 5, 5, 4)), bias], **window)
     for kind in ("per-channel INT8", "per-channel offset UINT8"):
-        parts = [f"FLOAT32 by {kind}", COMPUTED_IMAGE]
-        yield _single("CONV_2D", parts, [image, _weights(kind, (4, 5, 5, 4)), bias], **window)
+        yield _single("CONV_2D", [f"FLOAT32 by {kind}", trait], [image, _weights(kind, (4, 5, 5, 4)), bias], **window)
+
+
+def _late_sizes():
+    image = _reshaped_in_the_run((1, None, None, 4))
+    yield from _windows(CHANGING_PADDING, (1, None, None, 4))
+    yield from _windows(COMPUTED_IMAGE, image)
     yield Witness("RANK", [LATE_SIZE], _negated_rank)
     yield Witness("FILL", [LATE_SIZE], lambda build: build.op("FILL", _sizes_of(build, image(build)), np.float32(2)))
 

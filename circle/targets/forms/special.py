@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from circle.ir import Shape
 from circle.ir.opcodes import Opcode
 from circle.ops.convolution import Slide
+from circle.schema import Padding
 from circle.targets.forms.sizing import ComputedSizes
 from circle.targets.forms.subject import Subject
 from circle.targets.forms.types import kind_of, scales_of
@@ -21,6 +22,7 @@ BINARY = f"{ARITHMETIC} {COMPARISONS} LOGICAL_AND LOGICAL_OR BITWISE_XOR RIGHT_S
 REDUCTIONS = "SUM MEAN REDUCE_MAX REDUCE_MIN REDUCE_PROD REDUCE_ANY REDUCE_ALL"
 LAYERS = "FULLY_CONNECTED CONV_2D DEPTHWISE_CONV_2D TRANSPOSE_CONV"
 COMPUTED_IMAGE = "an image whose size is computed"
+CHANGING_PADDING = "SAME padding that changes with an unknown size"
 # Integer kernels have room for one step of an input to be this many steps of the result.
 _MOST_GAIN = 128
 
@@ -118,6 +120,10 @@ def _image(subject: Subject) -> Iterator[str]:
     matters = subject.op.opcode is Opcode.CONV_2D or not is_stored
     if matters and ComputedSizes.of(subject.shapes).has(x):
         yield COMPUTED_IMAGE
+    strides = subject.op.option("stride_h"), subject.op.option("stride_w")
+    is_unsettled = any(size is None and stride > 1 for size, stride in zip(image, strides, strict=True))
+    if is_unsettled and subject.op.option("padding") is Padding.SAME:
+        yield CHANGING_PADDING
 
 
 @_traits_of("ADD SUB MUL")

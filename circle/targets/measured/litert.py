@@ -61,9 +61,9 @@ ATAN2
 
 AVERAGE_POOL_2D
   computes: FLOAT16; FLOAT32; scaled INT16; scaled INT8; scaled UINT8
-  also with: a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a size that is known only in the run; a wrong stored
-    shape; an image whose size is computed; an unknown dimension; constant x; of rank 4; only constants; padding VALID;
-    stride; unequal strides
+  also with: SAME padding that changes with an unknown size; a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a size
+    that is known only in the run; a wrong stored shape; an image whose size is computed; an unknown dimension; constant
+    x; of rank 4; only constants; padding VALID; stride; unequal strides
   refuses: FLOAT16 + stride
   miscomputes: a fused TANH; rescaling
 
@@ -156,11 +156,11 @@ CONV_2D
     INT4; FLOAT32 by scaled INT8; FLOAT32 by scaled offset UINT8; scaled INT16 by per-channel INT8; scaled INT16 by
     scaled INT8; scaled INT8 by per-channel INT4; scaled INT8 by per-channel INT8; scaled INT8 by scaled INT4; scaled
     INT8 by scaled INT8; scaled UINT8 by scaled offset UINT8
-  also with: a 1x1 filter; a batch other than 1; a bias; a bias of INT32; a bias with a scale of its own; a fused RELU;
-    a fused RELU6; a fused RELU_N1_TO_1; a size that is known only in the run; a wrong stored shape; an image whose size
-    is computed; an unknown dimension; bias of rank 2; computed bias; computed filters; constant x; dilation; groups; of
-    rank 4; only constants; padding VALID; quantized_bias_type INT32; quantized_bias_type INT64; rescaling; scales along
-    the last axis; stride; unequal strides
+  also with: SAME padding that changes with an unknown size; a 1x1 filter; a batch other than 1; a bias; a bias of
+    INT32; a bias with a scale of its own; a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a size that is known only
+    in the run; a wrong stored shape; an image whose size is computed; an unknown dimension; bias of rank 2; computed
+    bias; computed filters; constant x; dilation; groups; of rank 4; only constants; padding VALID; quantized_bias_type
+    INT32; quantized_bias_type INT64; rescaling; scales along the last axis; stride; unequal strides
   refuses: FLOAT16 by FLOAT16 + bias of rank 2; FLOAT16 by FLOAT16 + computed bias; FLOAT16 by FLOAT16 + computed
     filters; FLOAT32 by scaled INT4 + groups; FLOAT32 by scaled offset UINT8 + groups; computed bias + computed filters
     + groups; no bias; no operand for a bias; scaled INT16 by per-channel INT16; scaled INT8 by per-channel offset INT8;
@@ -202,10 +202,11 @@ DEPTHWISE_CONV_2D
   computes: FLOAT16 by FLOAT16; FLOAT32; FLOAT32 by per-channel INT8; scaled INT16 by per-channel INT8; scaled INT16 by
     scaled INT8; scaled INT8 by per-channel INT4; scaled INT8 by per-channel INT8; scaled INT8 by scaled INT4; scaled
     INT8 by scaled INT8; scaled UINT8 by scaled offset UINT8
-  also with: a batch other than 1; a bias; a bias with a scale of its own; a fused RELU; a fused RELU6; a fused
-    RELU_N1_TO_1; a size that is known only in the run; a wrong depth_multiplier; a wrong stored shape; an image whose
-    size is computed; an unknown dimension; computed bias; computed filters; constant x; dilation; of rank 4; only
-    constants; padding VALID; rescaling; several filters for a channel; stride; unequal strides
+  also with: SAME padding that changes with an unknown size; a batch other than 1; a bias; a bias with a scale of its
+    own; a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a size that is known only in the run; a wrong
+    depth_multiplier; a wrong stored shape; an image whose size is computed; an unknown dimension; computed bias;
+    computed filters; constant x; dilation; of rank 4; only constants; padding VALID; rescaling; several filters for a
+    channel; stride; unequal strides
   refuses: FLOAT16 by FLOAT16 + a wrong depth_multiplier; FLOAT16 by FLOAT16 + computed bias; FLOAT16 by FLOAT16 +
     computed filters; FLOAT32 by FLOAT16; FLOAT32 by per-channel INT16; FLOAT32 by per-channel INT4; FLOAT32 by
     per-channel offset UINT8; FLOAT32 by scaled INT16; FLOAT32 by scaled INT4; FLOAT32 by scaled offset UINT8; a bias of
@@ -522,9 +523,9 @@ MAXIMUM MINIMUM
 
 MAX_POOL_2D
   computes: FLOAT32; scaled INT16; scaled INT8; scaled UINT8
-  also with: a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a size that is known only in the run; a wrong stored
-    shape; an image whose size is computed; an unknown dimension; constant x; of rank 4; only constants; padding VALID;
-    stride; unequal strides
+  also with: SAME padding that changes with an unknown size; a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a size
+    that is known only in the run; a wrong stored shape; an image whose size is computed; an unknown dimension; constant
+    x; of rank 4; only constants; padding VALID; stride; unequal strides
   refuses: FLOAT16
   miscomputes: a fused TANH; rescaling
 

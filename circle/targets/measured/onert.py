@@ -70,7 +70,7 @@ AVERAGE_POOL_2D
   also with: a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a size that is known only in the run; a wrong stored
     shape; an unknown dimension; constant x; of rank 4; only constants; padding VALID; stride; unequal strides
   refuses: FLOAT16; a fused TANH; scaled INT16
-  miscomputes: an image whose size is computed; rescaling
+  miscomputes: SAME padding that changes with an unknown size; an image whose size is computed; rescaling
 
 BATCH_MATMUL
   computes: FLOAT32
@@ -133,10 +133,10 @@ CONCATENATION
 CONV_2D
   computes: FLOAT32; FLOAT32 by per-channel INT8; FLOAT32 by per-channel offset UINT8; scaled INT8 by per-channel INT8;
     scaled INT8 by scaled INT8; scaled UINT8 by per-channel offset UINT8; scaled UINT8 by scaled offset UINT8
-  also with: a 1x1 filter; a batch other than 1; a bias; a bias with a scale of its own; a fused RELU; a fused RELU6; a
-    fused RELU_N1_TO_1; a size that is known only in the run; a wrong stored shape; an image whose size is computed; an
-    unknown dimension; computed bias; computed filters; constant x; dilation; of rank 4; only constants; padding VALID;
-    quantized_bias_type INT32; rescaling; stride; unequal strides
+  also with: SAME padding that changes with an unknown size; a 1x1 filter; a batch other than 1; a bias; a bias with a
+    scale of its own; a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a size that is known only in the run; a wrong
+    stored shape; an image whose size is computed; an unknown dimension; computed bias; computed filters; constant x;
+    dilation; of rank 4; only constants; padding VALID; quantized_bias_type INT32; rescaling; stride; unequal strides
   refuses: FLOAT16 by FLOAT16; FLOAT32 by per-channel INT4; FLOAT32 by scaled INT4; FLOAT32 by scaled INT8; FLOAT32 by
     scaled offset INT8; FLOAT32 by scaled offset UINT8; a fused TANH; bias of rank 2; computed filters + scaled INT8 by
     per-channel INT8; computed filters + scaled INT8 by scaled INT8; no bias; no operand for a bias; scaled INT16 by
@@ -185,7 +185,8 @@ DEPTHWISE_CONV_2D
     computed filters + scaled UINT8 by per-channel offset UINT8
   miscomputes: FLOAT32 by FLOAT16; FLOAT32 by per-channel INT16; FLOAT32 by per-channel INT8 + a batch other than 1;
     FLOAT32 by per-channel offset INT8; FLOAT32 by per-channel offset UINT8; FLOAT32 by scaled INT16; FLOAT32 by scaled
-    offset INT8; FLOAT32 by scaled offset UINT8; a wrong depth_multiplier; an image whose size is computed
+    offset INT8; FLOAT32 by scaled offset UINT8; SAME padding that changes with an unknown size; a wrong
+    depth_multiplier; an image whose size is computed
   untested: FLOAT32 by per-channel INT8 + a fused RELU_N1_TO_1; FLOAT32 by per-channel INT8 + a size that is known only
     in the run; FLOAT32 by per-channel INT8 + an unknown dimension; FLOAT32 by per-channel INT8 + dilation; a fused RELU
     + scaled INT8 by per-channel INT8; an unknown dimension + scaled UINT8 by per-channel offset UINT8
@@ -399,7 +400,7 @@ MAX_POOL_2D
   also with: a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a size that is known only in the run; a wrong stored
     shape; an unknown dimension; constant x; of rank 4; only constants; padding VALID; stride; unequal strides
   refuses: FLOAT16; a fused TANH; scaled INT16; scaled INT8
-  miscomputes: an image whose size is computed; rescaling
+  miscomputes: SAME padding that changes with an unknown size; an image whose size is computed; rescaling
 
 MEAN
   computes: FLOAT32; scaled UINT8

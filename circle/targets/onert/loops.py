@@ -1,4 +1,4 @@
-"""A WHILE that makes no turn leaves its condition's memory taken, and onert then refuses the session's next run."""
+"""The loops that onert refuses for what is in their subgraphs."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from circle.analysis.shapes import ModelShapes
 from circle.ir import Graph, Model, Operator, Tensor
 from circle.ir.opcodes import Opcode
 from circle.support.errors import CircleError
+from circle.targets.forms.sizing import ComputedSizes
 
 _COMPARISONS = {
     Opcode.LESS: operator.lt,
@@ -27,7 +28,11 @@ def loop_faults(model: Model, shapes: ModelShapes) -> Iterator[str]:
     for op in model.all_operators():
         if op.opcode is not Opcode.WHILE or not op.subgraphs:
             continue
-        if not _must_turn(op, model.graphs[op.option("cond_subgraph_index")], shapes):
+        condition = model.graphs[op.option("cond_subgraph_index")]
+        has_unknown_sizes = any(None in tensor.shape for tensor in condition.inputs)
+        if has_unknown_sizes and any(map(ComputedSizes.of(shapes).has, op.operands)):
+            yield f"onert refuses the WHILE '{op.name}', whose operands' sizes are computed and are stored as unknown"
+        if not _must_turn(op, condition, shapes):
             yield f"the WHILE '{op.name}' may make no turn, after which onert refuses the session's next run"
 
 
