@@ -14,7 +14,7 @@ from circle.targets.table import COMPUTES, CRASHES, MISCOMPUTES, REFUSES, Fault
 from conformance import storing
 
 # The size of each unknown dimension in each run of one session.
-_UNKNOWN_SIZES = (8, 11)
+_UNKNOWN_SIZES = (11, 8, 9)
 # As a share of the largest result. These faults are gross, and some kernels round their input.
 _ALLOWED_ERROR = 0.05
 
@@ -162,6 +162,9 @@ def _late_sizes():
     image = _reshaped_in_the_run((1, None, None, 4))
     yield from _windows(CHANGING_PADDING, (1, None, None, 4))
     yield from _windows(COMPUTED_IMAGE, image)
+    layer = [(1, None, None, 4), _weights("FLOAT32", (4, 3, 3, 4)), _weights("FLOAT32", (4,))]
+    window = {"padding": "SAME", "stride_h": 2, "stride_w": 1, "dilation_h_factor": 2, "dilation_w_factor": 2}
+    yield _single("CONV_2D", ["unequal strides", LATE_SIZE], layer, **window)
     yield Witness("RANK", [LATE_SIZE], _negated_rank)
     yield Witness("FILL", [LATE_SIZE], lambda build: build.op("FILL", _sizes_of(build, image(build)), np.float32(2)))
 

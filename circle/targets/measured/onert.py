@@ -147,8 +147,8 @@ CONV_2D
     FLOAT32 by per-channel offset UINT8 + a size that is known only in the run; an image whose size is computed +
     rescaling; computed filters + scaled UINT8 by per-channel offset UINT8
   miscomputes: FLOAT32 by FLOAT16; FLOAT32 by per-channel INT16; FLOAT32 by per-channel offset INT8; FLOAT32 by
-    per-channel offset UINT8 + a batch other than 1; FLOAT32 by scaled INT16; an unknown dimension + scaled UINT8 by
-    scaled offset UINT8; groups
+    per-channel offset UINT8 + a batch other than 1; FLOAT32 by scaled INT16; a size that is known only in the run +
+    unequal strides; an unknown dimension + scaled UINT8 by scaled offset UINT8; groups
   untested: FLOAT32 by per-channel INT8 + a fused RELU; FLOAT32 by per-channel INT8 + a size that is known only in the
     run; FLOAT32 by per-channel INT8 + an image whose size is computed; FLOAT32 by per-channel offset UINT8 + an image
     whose size is computed; FLOAT32 by per-channel offset UINT8 + an unknown dimension; a fused RELU_N1_TO_1 + scaled
