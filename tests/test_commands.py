@@ -97,11 +97,14 @@ def test_every_command_is_here():
         "circle-quantize m.circle c.json --config c.json",
         "circle-quantize m.circle samples.npz --calibration samples.npz",
         "circle-quantize m.circle samples/0.npz --calibration samples",
+        "circle-quantize m.circle m.part --calibration list.txt",
+        "onecc quantize -i m.circle -o m.part --input_data list.txt",
     ],
 )
 def test_an_input_is_not_overwritten(line):
     os.symlink("v.npz", "link")
     shutil.copy("m.part", "m.conn.ini")
+    Path("list.txt").write_text("m.part\n")
     before = contents()
     assert "would be lost" in refusal(*line.split())
     assert contents() == before

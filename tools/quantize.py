@@ -11,6 +11,7 @@ from circle.files.formats import format_of
 from circle.ir import Model
 from circle.quantization.integer import cautions, converting, imitating
 from circle.quantization.quantizer import quantize
+from circle.runtime.raw_samples import listed_files
 from circle.support.errors import about
 from circle.targets import TARGETS
 
@@ -86,6 +87,9 @@ def main(
     _check(options, output, conversions=requantize + fake_quantize)
     for given in filter(None, (source, options["calibration"], options["tokenizer"], options["config"])):
         require_distinct(given, output)
+    if options["calibration"] and not options["tokenizer"]:
+        for listed in listed_files(options["calibration"]):
+            require_distinct(listed, output)
     model = circle.load(source)
     # An input past 2 GiB has its weights after the flatbuffer. The output may well fit inside.
     model.external_buffers = external_buffers

@@ -24,7 +24,7 @@ from circle.quantization.integer.imitating import fake_quantize
 from circle.quantization.integer.one import OneConventions
 from circle.quantization.integer.quantizer import Request, quantize_to_integers
 from circle.quantization.integer.ranges import Method, MovingAverage, Percentile
-from circle.runtime.raw_samples import RawSource
+from circle.runtime.raw_samples import RawSource, listed_files
 from circle.runtime.samples import Source
 from circle.runtime.seeding import seeded_inputs
 from circle.schema import TensorType
@@ -115,7 +115,10 @@ class _Calibration:
         self._test_data = _source(section, test_data)
         self.evaluates = section.switch("evaluate_result")
         self.metrics = [name for name in METRICS if section.switch(f"print_{name}")]
-        self.paths = [path for path in (data, self._config, test_data if self.evaluates else None) if path]
+        sources = [path for path in (data, test_data if self.evaluates else None) if path]
+        self.paths = [*sources, *(listed for source in sources for listed in listed_files(source))]
+        if self._config:
+            self.paths.append(self._config)
 
     def request(self) -> Request:
         if self._model_type != "float32":

@@ -90,11 +90,24 @@ def _list(path: Path, entries: Entries) -> Iterator[Found]:
             yield f"{path}: line {number}", functools.partial(_read_line, line.strip(), path.parent, entries)
 
 
-def _read_line(line: str, folder: Path, entries: Entries) -> list[Array]:
+def listed_files(source: str) -> list[str]:
+    """The files that a list of samples names, so that no output takes their place. None for any other source."""
+    path = Path(source)
+    if raw_format(path) != "list":
+        return []
+    lines = [line.strip() for line in read_text(path, limits.CONFIG_BYTES).split("\n")]
+    found = [_located(name, path.parent) for line in lines if line for name in _names_in(line, path.parent)]
+    return [str(each) for each in found if each]
+
+
+def _names_in(line: str, folder: Path) -> list[str]:
     # The path of a sample's only input may have spaces.
-    names = [line] if _located(line, folder) else [match[1] or match[2] for match in _WORD.finditer(line)]
+    return [line] if _located(line, folder) else [match[1] or match[2] for match in _WORD.finditer(line)]
+
+
+def _read_line(line: str, folder: Path, entries: Entries) -> list[Array]:
     paths = []
-    for name in names:
+    for name in _names_in(line, folder):
         path = _located(name, folder)
         if path is None:
             raise CircleError(f"'{name[:200]}' is no file of raw values; {_IF_IT_IS_TEXT}")
