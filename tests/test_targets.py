@@ -271,3 +271,15 @@ def test_a_composite_that_gives_a_tensor_twice_does_not_pass_for_litert():
     model = build.model(results, [body])
     assert not is_right_on_litert(model, [normal(*X)])
     assert errors(model, target="litert")
+
+
+def test_a_dequantized_constant_is_repaired_once_when_it_is_an_output_for_litert():
+    build = circle.GraphBuilder()
+    x = build.input("x", (2,))
+    halves = build.constant(np.array([0.5, -3], np.float16))
+    model = build.model([build.op("NEG", x), build.op("DEQUANTIZE", halves, like=x)])
+    report = circle.optimize(model, [], target="litert")
+    assert report.changes == {"repair": 1}
+    assert errors(model, target="litert") == []
+    with open_runner(model, "litert") as runner:
+        assert runner.run([normal(2)])[1].tolist() == [0.5, -3]

@@ -10,6 +10,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from circle.ir import Operator, Tensor
+from circle.ir.opcodes import Opcode
 from circle.rewrite.build import Build
 from circle.rewrite.rules import Rule
 from circle.rewrite.scope import EVERYTHING, Declined
@@ -124,4 +125,12 @@ def _in_place_of(build: Build, old: Tensor, new: Tensor) -> Tensor:
             old.has_rank = not old.shape
         return new
     has_own_operator = new.producer in build.added
-    return new if has_own_operator and not is_stored_wrongly else copy_of(build, new)
+    if not has_own_operator or is_stored_wrongly or _unpacks_a_constant(new):
+        return copy_of(build, new)
+    return new
+
+
+def _unpacks_a_constant(tensor: Tensor) -> bool:
+    """LiteRT refuses such a tensor for an output, which the judge cannot see before the tensor has become one."""
+    op = tensor.producer
+    return op is not None and op.opcode in (Opcode.DEQUANTIZE, Opcode.DENSIFY) and op.operands[0].is_constant
