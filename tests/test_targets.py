@@ -283,3 +283,19 @@ def test_a_dequantized_constant_is_repaired_once_when_it_is_an_output_for_litert
     assert errors(model, target="litert") == []
     with open_runner(model, "litert") as runner:
         assert runner.run([normal(2)])[1].tolist() == [0.5, -3]
+
+
+def test_a_slice_that_stores_a_guess_at_its_size_is_repaired_for_litert():
+    build = circle.GraphBuilder()
+    size = build.input("size", (1,), circle.TensorType.INT32)
+    part = build.op("SLICE", build.input("x", (5,)), np.array([1], np.int32), size)
+    model = build.model([build.op("NEG", part)])
+    part.shape = (1,)
+    inputs = [np.array([3], np.int32), np.arange(5, dtype=np.float32)]
+    with open_runner(model, "litert") as runner, pytest.raises(RefusedError, match="SLICE"):
+        runner.run(inputs)
+    assert errors(model, target="litert")
+    circle.optimize(model, "O1", target="litert")
+    assert errors(model, target="litert") == []
+    with open_runner(model, "litert") as runner:
+        assert runner.run(inputs)[0].tolist() == [-1, -2, -3]

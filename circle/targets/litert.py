@@ -25,7 +25,14 @@ def _judge(op: Operator, shapes: ModelShapes) -> Verdict | None:
     is_tensorflows = op.opcode is Opcode.CUSTOM and declaration_of(op) is not None
     if is_circles_own or is_tensorflows:
         return Verdict(False, f"litert has no {op.kind}")
+    if op.opcode is Opcode.SLICE and _stores_a_guess(op.outputs[0], shapes):
+        return Verdict(False, "litert holds a SLICE to its stored shape, but the true one is known only in the run")
     return TABLE.judge(op, shapes)
+
+
+def _stores_a_guess(tensor: Tensor, shapes: ModelShapes) -> bool:
+    proved = shapes.get(tensor)
+    return proved is not None and None in proved and len(proved) == len(tensor.shape) and None not in tensor.shape
 
 
 def _model_faults(model: Model, _: ModelShapes) -> Iterator[str]:

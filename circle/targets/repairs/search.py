@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from circle.ir import Operator, Tensor
+from circle.ir import Operator, Shape, Tensor
 from circle.ir.opcodes import Opcode
 from circle.rewrite.build import Build
 from circle.rewrite.rules import Rule
@@ -110,15 +110,15 @@ def repairing_rule(judge: Judge, *, mends_untested: bool) -> Rule:
         if results is None:
             return None
         build.label = op.kind
-        return [_in_place_of(build, old, new) for old, new in zip(op.outputs, results, strict=True)]
+        return [_in_place_of(build, judge, old, new) for old, new in zip(op.outputs, results, strict=True)]
 
     return Rule(apply, frozenset(), EVERYTHING)
 
 
-def _in_place_of(build: Build, old: Tensor, new: Tensor) -> Tensor:
+def _in_place_of(build: Build, judge: Judge, old: Tensor, new: Tensor) -> Tensor:
     """The driver hands the old tensor, with its stored shape, to the operator that makes the new one."""
     scope = build.scope
-    is_stored_wrongly = not could_be(old.shape, scope.shape(new))
+    is_stored_wrongly = not could_be(old.shape, scope.shape(new)) or _is_spoiled_by(build, judge, new, old.shape)
     if not scope.is_visible(old):
         if is_stored_wrongly:
             old.shape = scope.shape(new)
@@ -128,6 +128,17 @@ def _in_place_of(build: Build, old: Tensor, new: Tensor) -> Tensor:
     if not has_own_operator or is_stored_wrongly or _unpacks_a_constant(new):
         return copy_of(build, new)
     return new
+
+
+def _is_spoiled_by(build: Build, judge: Judge, new: Tensor, stored: Shape) -> bool:
+    """Whether the new operator would be at fault if its result had this stored shape."""
+    own = new.shape
+    if new.producer is None or new.producer not in build.added or stored == own:
+        return False
+    new.shape = stored
+    verdict = judge(new.producer, build.scope.facts.shapes)
+    new.shape = own
+    return verdict is not None
 
 
 def _unpacks_a_constant(tensor: Tensor) -> bool:
