@@ -299,3 +299,19 @@ def test_a_slice_that_stores_a_guess_at_its_size_is_repaired_for_litert():
     assert errors(model, target="litert") == []
     with open_runner(model, "litert") as runner:
         assert runner.run(inputs)[0].tolist() == [-1, -2, -3]
+
+
+@pytest.mark.parametrize("opcode", ["SELECT", "SELECT_V2"])
+def test_a_selection_of_one_element_with_a_wrong_stored_rank_is_repaired_for_litert(opcode):
+    build = circle.GraphBuilder()
+    x = build.input("x", (1,))
+    chosen = build.op(opcode, build.op("LESS", x, 0.0), build.op("NEG", x), x)
+    model = build.model([build.op("SQRT", chosen)])
+    chosen.shape = ()
+    inputs = [np.array([-4], np.float32)]
+    with open_runner(model, "litert") as runner:
+        assert runner.run(inputs)[0].shape == ()
+    assert errors(model, target="litert")
+    circle.optimize(model, [], target="litert")
+    with open_runner(model, "litert") as runner:
+        assert runner.run(inputs)[0].tolist() == [2]

@@ -17,6 +17,7 @@ from circle.targets.table import Table
 from circle.targets.target import Target, Verdict
 
 TABLE = Table("litert", litert.TABLE)
+_SELECTS = (Opcode.SELECT, Opcode.SELECT_V2)
 
 
 def _judge(op: Operator, shapes: ModelShapes) -> Verdict | None:
@@ -27,12 +28,21 @@ def _judge(op: Operator, shapes: ModelShapes) -> Verdict | None:
         return Verdict(False, f"litert has no {op.kind}")
     if op.opcode is Opcode.SLICE and _stores_a_guess(op.outputs[0], shapes):
         return Verdict(False, "litert holds a SLICE to its stored shape, but the true one is known only in the run")
+    if op.opcode in _SELECTS and _may_be_one_element_of_another_rank(op.outputs[0], shapes):
+        return Verdict(True, f"litert gives a {op.kind} of one element its stored shape, which has the wrong rank")
     return TABLE.judge(op, shapes)
 
 
 def _stores_a_guess(tensor: Tensor, shapes: ModelShapes) -> bool:
     proved = shapes.get(tensor)
-    return proved is not None and None in proved and len(proved) == len(tensor.shape) and None not in tensor.shape
+    return proved is not None and None in proved and None not in tensor.shape
+
+
+def _may_be_one_element_of_another_rank(tensor: Tensor, shapes: ModelShapes) -> bool:
+    proved = shapes.get(tensor)
+    if proved is None or len(proved) == len(tensor.shape):
+        return False
+    return all(size in (1, None) for size in (*proved, *tensor.shape))
 
 
 def _model_faults(model: Model, _: ModelShapes) -> Iterator[str]:
