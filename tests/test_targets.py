@@ -315,3 +315,17 @@ def test_a_selection_of_one_element_with_a_wrong_stored_rank_is_repaired_for_lit
     circle.optimize(model, [], target="litert")
     with open_runner(model, "litert") as runner:
         assert runner.run(inputs)[0].tolist() == [2]
+
+
+def test_a_model_whose_variable_litert_may_read_too_early_is_not_optimized():
+    build = circle.GraphBuilder()
+    x = build.input("x", (2, 4))
+    state = circle.Tensor("state", circle.TensorType.FLOAT32, (2, 6))
+    state.is_variable = True
+    y = build.op("SVDF", x, normal(3, 4), normal(3, 2), normal(3), state, rank=1)
+    build.op("ABS", x)
+    model = build.model([y, build.op("NEG", state)])
+    report = circle.optimize(model, "O1", target="litert")
+    assert report.changes == {}
+    assert "several operators use the variable 'state'" in report.warnings[0]
+    assert circle.optimize(model, "O1").changes

@@ -56,8 +56,12 @@ class _Pipeline:
 
 def run_passes(model: Model, passes: Sequence[Pass], policy: Policy) -> Journal:
     """Change a sound model in place, with these passes and then the policy's own."""
-    every_pass = list({each.flag: each for each in (*passes, *policy.passes)}.values())
+    objection = policy.objection_to_any_pass(model) if passes else None
+    allowed = () if objection else passes
+    every_pass = list({each.flag: each for each in (*allowed, *policy.passes)}.values())
     journal = Journal(every_pass)
+    if objection:
+        journal.warnings.append(f"the passes that were asked for did not run: {objection}")
     pipeline = _Pipeline(model, policy, journal)
     pipeline.run_until_stable(every_pass)
     journal.close(model)

@@ -88,6 +88,10 @@ class Policy:
     def objection(self, facts: Facts, edit: Edit) -> str | None:
         return None
 
+    def objection_to_any_pass(self, model: Model) -> str | None:
+        """Why the model gets only the policy's own passes, if so."""
+        return None
+
     def warnings(self, facts: Facts, changes: Mapping[str, int]) -> Iterable[str]:
         """What to tell the user of the finished model. `changes` counts the rewrites by flag."""
         return ()

@@ -59,6 +59,15 @@ def _model_faults(model: Model, _: ModelShapes) -> Iterator[str]:
             yield f"litert silently miscomputes '{op.name}', whose body gives an input back in a later place"
 
 
+def _why_fragile(model: Model) -> str | None:
+    """XNNPACK groups operators without regard to variables, and a change anywhere in the graph can regroup them."""
+    for op in model.all_operators():
+        for tensor in op.operands:
+            if tensor.is_variable and any(reader is not op for reader in tensor.consumers):
+                return f"several operators use the variable '{tensor.name}', and litert may reorder them"
+    return None
+
+
 def _repeats_an_output(graph: Graph) -> bool:
     return len(set(graph.outputs)) < len(graph.outputs)
 
@@ -89,5 +98,6 @@ LITERT = Target(
     reads_external_buffers=True,
     passes=[*LOWERING, Pass("repair", "repaired {} operator(s) for litert", "", _REPAIRS)],
     model_faults=_model_faults,
+    why_fragile=_why_fragile,
     repairs=_REPAIRS,
 )
