@@ -329,3 +329,26 @@ def test_a_model_whose_variable_litert_may_read_too_early_is_not_optimized():
     assert report.changes == {}
     assert "several operators use the variable 'state'" in report.warnings[0]
     assert circle.optimize(model, "O1").changes
+
+
+@needs_onert
+@pytest.mark.parametrize("taps", [(2, 2), (1, 2), (2, 1)])
+@pytest.mark.parametrize("is_width_known", [True, False])
+def test_a_filter_as_large_as_its_padded_input_is_repaired_for_onert(taps, is_width_known):
+    build = circle.GraphBuilder()
+    x = build.input("x", (2, taps[0], taps[1] if is_width_known else None, 3))
+    filters, bias, values = normal(4, *taps, 3), normal(4), normal(2, *taps, 3, seed=1)
+    model = build.model([build.op("CONV_2D", x, filters, bias, padding="SAME", stride_h=1, stride_w=1)])
+    padded = np.pad(values, [(0, 0), (0, taps[0] - 1), (0, taps[1] - 1), (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, taps, axis=(1, 2))
+    expected = np.einsum("nyxchw,ohwc->nyxo", windows, filters) + bias
+
+    def is_right():
+        with open_runner(model, "onert") as runner:
+            return np.allclose(runner.run([values])[0], expected, atol=1e-5)
+
+    assert not is_right()
+    assert errors(model, target="onert")
+    circle.optimize(model, "O1", target="onert")
+    assert errors(model, target="onert") == []
+    assert is_right()

@@ -44,6 +44,23 @@ def group_by_group(build: Build, op: Operator) -> Tensor | None:
     return build.op(Opcode.CONCATENATION, *results, axis=3)
 
 
+@repair("CONV_2D")
+def with_padding_apart(build: Build, op: Operator) -> list[Tensor] | None:
+    x, filters, *bias = op.inputs
+    if op.option("padding") != Padding.SAME or x is None or filters is None:
+        return None
+    sizes = build.scope.shape(x)[1:3]
+    margins = []
+    for axis, size, taps in zip("hw", sizes, known(build.scope.shape(filters)[1:3]), strict=True):
+        stride = op.option(f"stride_{axis}")
+        if size is None and stride > 1 and taps > 1:
+            return None  # Only then do the margins depend on the size.
+        slide = Slide(taps, stride, op.option(f"dilation_{axis}_factor"), Padding.SAME)
+        margins.append(list(slide.margins(size or 1)))
+    padded = build.op(Opcode.PAD, x, [[0, 0], *margins, [0, 0]])
+    return rebuilt(build, op, [padded, filters, *bias], padding=Padding.VALID)
+
+
 class _Phases:
     """One axis of a TRANSPOSE_CONV.
 

@@ -55,6 +55,7 @@ REPAIRS = (
     indexing.as_gathers,
     indexing.sliced_by_gathers,
     convolutions.group_by_group,
+    convolutions.with_padding_apart,
     convolutions.phase_by_phase,
     types.through_uint8,
     types.in_floats,
