@@ -26,14 +26,18 @@ def _judge(op: Operator, shapes: ModelShapes) -> Verdict | None:
     is_tensorflows = op.opcode is Opcode.CUSTOM and declaration_of(op) is not None
     if is_circles_own or is_tensorflows:
         return Verdict(False, f"litert has no {op.kind}")
-    if op.opcode is Opcode.SLICE and _stores_a_guess(op.outputs[0], shapes):
+    if op.opcode is Opcode.SLICE and _is_held_to_a_guess(op, shapes):
         return Verdict(False, "litert holds a SLICE to its stored shape, but the true one is known only in the run")
     if op.opcode in _SELECTS and _may_be_one_element_of_another_rank(op.outputs[0], shapes):
         return Verdict(True, f"litert gives a {op.kind} of one element its stored shape, which has the wrong rank")
     return TABLE.judge(op, shapes)
 
 
-def _stores_a_guess(tensor: Tensor, shapes: ModelShapes) -> bool:
+def _is_held_to_a_guess(op: Operator, shapes: ModelShapes) -> bool:
+    tensor = op.outputs[0]
+    has_computed_bounds = not all(bound.is_constant for bound in op.operands[1:])
+    if has_computed_bounds and not tensor.shape:
+        return False  # With neither bounds nor a rank to go by, LiteRT sizes the result in each run.
     proved = shapes.get(tensor)
     return proved is not None and None in proved and None not in tensor.shape
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from circle.analysis.shapes import ModelShapes
 from circle.ir import Operator
-from circle.ir.opcodes import Opcode
+from circle.ir.opcodes import Opcode, option_tables
 from circle.ops import declaration_of
 from circle.schema import Padding, TensorType
 from circle.targets.forms.special import opcodes
@@ -26,7 +26,7 @@ def judge(op: Operator, shapes: ModelShapes) -> Verdict | None:
 
 def _may_pass_for_one_product(op: Operator, shapes: ModelShapes) -> bool:
     """onert computes one position if the filter covers the input and no padding comes first, as with two taps."""
-    if op.options is None or op.option("padding") != Padding.SAME:
+    if type(op.options) is not option_tables()[Opcode.CONV_2D] or op.option("padding") != Padding.SAME:
         return False
     x, filters = op.operands[:2]
     sizes = (shapes.get(x) or x.shape)[1:3]
