@@ -114,3 +114,22 @@ def test_an_archive_can_be_written_to_an_open_file(tmp_path):
     with open(tmp_path / "values.npz", "ab") as file, atomic.atomic_write(f"/dev/fd/{file.fileno()}") as output:
         np.savez(output, x=[1, 2])
     assert np.load(tmp_path / "values.npz")["x"].tolist() == [1, 2]
+
+
+def test_an_array_goes_whole_into_a_pipe(tmp_path):
+    build = circle.GraphBuilder()
+    weights = np.arange(6, dtype=np.float32)
+    total = build.op("ADD", build.input("x", (6,)), build.constant(weights, name="w"))
+    circle.save(build.model([total]), tmp_path / "m.circle")
+    shell("circle-extract m.circle /dev/stdout --tensor w | cat > w.npy", tmp_path, check=True)
+    assert np.load(tmp_path / "w.npy").tolist() == weights.tolist()
+
+
+def test_a_part_never_replaces_the_model_that_it_is_cut_from(tmp_path):
+    whole = tmp_path / "m.00001_cpu.circle"
+    whole.write_bytes(LLAMA.read_bytes())
+    (tmp_path / "m.circle").symlink_to(whole)
+    result = shell("circle-partitioner --assign ADD=npu m.circle -o . 2> log", tmp_path)
+    assert result.returncode == 1
+    assert "would replace the model itself" in (tmp_path / "log").read_text()
+    assert whole.read_bytes() == LLAMA.read_bytes()

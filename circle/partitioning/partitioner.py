@@ -14,6 +14,7 @@ from circle.files.capacity import beyond_format
 from circle.files.exporter import file_pieces
 from circle.files.fileset import FileSet
 from circle.files.formats import FileFormat
+from circle.files.inputs import would_replace
 from circle.files.streaming import Progress, write_pieces
 from circle.ir import Graph, Model, Operator, Tensor, dtypes
 from circle.ir.naming import unique_names
@@ -43,23 +44,26 @@ class Partition:
 
         They are named after `source`, the file name of the whole model.
         """
-        source = os.path.basename(source)
-        stem = os.path.splitext(source)[0]
+        source_name = os.path.basename(source)
+        stem = os.path.splitext(source_name)[0]
         part_stem = _portable(stem)
         connections_path = os.path.join(folder, f"{stem}.conn.json")
         ports = []
         with about(folder), FileSet(folder) as files:
             for name in _earlier_parts(connections_path, part_stem):
-                files.supersede(name)
+                if not would_replace(source, os.path.join(folder, name)):
+                    files.supersede(name)
             for number, part in enumerate(self.parts, start=1):
                 file_format: FileFormat = "tflite" if beyond_format(part.model, "circle") else "circle"
                 name = f"{part_stem}.{number:05}_{part.backend}.{file_format}"
+                if would_replace(source, os.path.join(folder, name)):
+                    raise CircleError(f"the part '{name}' would replace the model itself")
                 with files.open(name) as output:
                     write_pieces(file_pieces(part.model, file_format), output)
                 ports.append(Port(name, _names(part.model.graph.inputs), _names(part.model.graph.outputs)))
                 if progress:
                     progress(number, len(self.parts))
-            connections = Connections(Port(source, self.inputs, self.outputs), ports)
+            connections = Connections(Port(source_name, self.inputs, self.outputs), ports)
             for ending, text in (("ini", connections.as_ini()), ("json", connections.as_json())):
                 with files.open(f"{stem}.conn.{ending}") as output:
                     output.write(text.encode())

@@ -11,6 +11,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from types import SimpleNamespace
 from typing import BinaryIO
 
 import numpy as np
@@ -137,7 +138,9 @@ def step_writer(add: Callable[[str, Array], None], graph: Graph, inputs: Sequenc
 
 def write_npy(path: StrPath, value: Array) -> None:
     with about(path), atomic_write(path) as output:
-        np.lib.format.write_array(output, _storable(value), allow_pickle=False)
+        # NumPy asks a real file for its position, which a pipe does not have.
+        stream = SimpleNamespace(write=output.write)
+        np.lib.format.write_array(stream, _storable(value), allow_pickle=False)
 
 
 def _storable(value: Array) -> Array:
