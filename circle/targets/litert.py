@@ -26,9 +26,9 @@ def _judge(op: Operator, shapes: ModelShapes) -> Verdict | None:
     is_tensorflows = op.opcode is Opcode.CUSTOM and declaration_of(op) is not None
     if is_circles_own or is_tensorflows:
         return Verdict(False, f"litert has no {op.kind}")
-    if op.opcode is Opcode.SLICE and _is_held_to_a_guess(op, shapes):
+    if op.opcode is Opcode.SLICE and op.outputs and _is_held_to_a_guess(op, shapes):
         return Verdict(False, "litert holds a SLICE to its stored shape, but the true one is known only in the run")
-    if op.opcode in _SELECTS and _may_be_one_element_of_another_rank(op.outputs[0], shapes):
+    if op.opcode in _SELECTS and op.outputs and _may_be_one_element_of_another_rank(op.outputs[0], shapes):
         return Verdict(True, f"litert gives a {op.kind} of one element its stored shape, which has the wrong rank")
     return TABLE.judge(op, shapes)
 

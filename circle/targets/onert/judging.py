@@ -26,7 +26,8 @@ def judge(op: Operator, shapes: ModelShapes) -> Verdict | None:
 
 def _may_pass_for_one_product(op: Operator, shapes: ModelShapes) -> bool:
     """onert computes one position if the filter covers the input and no padding comes first, as with two taps."""
-    if type(op.options) is not option_tables()[Opcode.CONV_2D] or op.option("padding") != Padding.SAME:
+    is_well_formed = len(op.operands) >= 2 and type(op.options) is option_tables()[Opcode.CONV_2D]
+    if not is_well_formed or op.option("padding") != Padding.SAME:
         return False
     x, filters = op.operands[:2]
     sizes = (shapes.get(x) or x.shape)[1:3]
