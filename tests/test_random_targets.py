@@ -22,3 +22,10 @@ def test_what_is_passed_is_right_and_what_was_right_stays_so(runtime):
 )
 def test_models_that_once_broke_the_promise(runtime, seeds):
     assert judge_all(runtime, seeds)[1] == []
+
+
+def test_litert_stays_right_on_a_model_whose_variable_it_may_read_too_early():
+    """Removing this model's dead code would make XNNPACK read the state before the SVDF has written it."""
+    outcomes, breaches = judge_all("litert", [8204])
+    assert breaches == []
+    assert outcomes == {"right, then right": 1}
