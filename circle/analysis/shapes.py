@@ -29,6 +29,7 @@ class ModelShapes:
     """
 
     def __init__(self, model: Model) -> None:
+        self.model = model
         self.specs = Specs()
         self._inference = Inference(model)
         self._seen: dict[Hashable, Spec] = {}

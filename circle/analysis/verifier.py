@@ -115,7 +115,9 @@ class _GraphCheck:
                 message = f"'{tensor.name}' is stored as {shape_text(tensor.shape)}, and is {shape_text(shape)}"
                 yield "error", "shape", message
             elif shape is not None:
-                self._specs[tensor] = Spec(refined(tensor.shape, shape))
+                # A stored 1 may stand for an unknown size.
+                stated = tuple([None if size == 1 else size for size in tensor.shape])
+                self._specs[tensor] = Spec(refined(stated, shape))
 
 
 def _inputs_without_a_shape(model: Model, graph: Graph) -> Iterable[Tensor]:

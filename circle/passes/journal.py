@@ -50,10 +50,15 @@ def _reasons(misses: list[Outcome]) -> list[str]:
 class Journal:
     def __init__(self, passes: Sequence[Pass]) -> None:
         self.warnings: list[str] = []
-        self._passes = passes
+        self._passes: list[Pass] = []
         self._rewrites: list[_Rewrite] = []
-        self._labels: dict[str, Counter[str]] = {each.flag: Counter() for each in passes}
+        self._labels: dict[str, Counter[str]] = {}
         self._misses: dict[tuple[str, Operator], Outcome] = {}
+        self.add_passes(passes)
+
+    def add_passes(self, passes: Sequence[Pass]) -> None:
+        self._passes += passes
+        self._labels |= {each.flag: Counter() for each in passes}
 
     @property
     def rewrite_count(self) -> int:

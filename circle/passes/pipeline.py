@@ -37,6 +37,13 @@ class _Pipeline:
         if repeated:
             self._journal.warnings.append(f"the passes were still making changes after {_MOST_ROUNDS} rounds")
 
+    def close(self, passes: Sequence[Pass]) -> None:
+        """Run the policy's closing passes. What they add may need tidying by the others."""
+        closing = self._policy.closing_passes(self._model)
+        self._journal.add_passes(closing)
+        if any(map(self._run, closing)):
+            self.run_until_stable([each for each in (*closing, *passes) if not each.once])
+
     def _run(self, each: Pass) -> bool:
         """One sweep of all graphs. It returns whether anything changed."""
         journal = self._journal
@@ -64,6 +71,8 @@ def run_passes(model: Model, passes: Sequence[Pass], policy: Policy) -> Journal:
         journal.warnings.append(f"the passes that were asked for did not run: {objection}")
     pipeline = _Pipeline(model, policy, journal)
     pipeline.run_until_stable(every_pass)
+    if journal.rewrite_count:
+        pipeline.close(every_pass)
     journal.close(model)
     journal.warnings += policy.warnings(pipeline.facts, journal.changes())
     if journal.rewrite_count:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 
 from circle.analysis.facts import Facts
-from circle.ir import Graph, Operator, Tensor
+from circle.ir import Graph, Model, Operator, Tensor
+from circle.ir.opcodes import renumber_subgraphs
 
 
 def remove_unused(facts: Facts, graph: Graph, candidates: Iterable[Operator]) -> list[str]:
@@ -74,3 +75,17 @@ def dying_with(
                 dying.add(op)
                 pending.append(op)
     return dying
+
+
+def remove_uncalled(model: Model, candidates: set[Graph]) -> None:
+    """Remove those of these subgraphs that no run can reach."""
+    entered = {entry.graph for entry in model.entry_points()}
+    roots = [graph for graph in model.graphs if graph in entered or graph not in candidates]
+    called = model.called_by(op for graph in roots for op in graph.operators)
+    needed = {*roots, *(model.graphs[index] for index in called)}
+    kept = [index for index, graph in enumerate(model.graphs) if graph in needed]
+    new_indices = {old: new for new, old in enumerate(kept)}
+    model.graphs = [model.graphs[index] for index in kept]
+    for op in model.all_operators():
+        if op.options and op.subgraphs:
+            op.options = renumber_subgraphs(op.options, new_indices.__getitem__)

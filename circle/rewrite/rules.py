@@ -88,6 +88,14 @@ class Policy:
     def objection(self, facts: Facts, edit: Edit) -> str | None:
         return None
 
+    def closing_passes(self, model: Model) -> Sequence[Pass]:
+        """They run last, and only on a model that has been changed."""
+        return ()
+
+    def relies_on(self, facts: Facts, op: Operator) -> bool:
+        """Whether the operator must stay, though it may seem to do nothing."""
+        return False
+
     def objection_to_any_pass(self, model: Model) -> str | None:
         """Why the model gets only the policy's own passes, if so."""
         return None

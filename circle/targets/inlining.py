@@ -8,7 +8,8 @@ from circle.analysis.effects import SharedState, own_state
 from circle.analysis.facts import Facts
 from circle.builder import make_operator
 from circle.ir import Graph, Model, Operator, Tensor
-from circle.ir.opcodes import Opcode, renumber_subgraphs
+from circle.ir.opcodes import Opcode
+from circle.rewrite.dead_code import remove_uncalled
 from circle.rewrite.rules import Pass
 from circle.schema import TensorType
 
@@ -25,7 +26,7 @@ def inline_composites(facts: Facts) -> list[str]:
             inlined += [op.name for op in bodies]
             emptied.update(bodies.values())
             _Inliner(graph).replace(bodies)
-    _remove_uncalled(model, emptied)
+    remove_uncalled(model, emptied)
     return inlined
 
 
@@ -94,19 +95,6 @@ class _Inliner:
             number += 1
         self._names.add(name)
         return name
-
-
-def _remove_uncalled(model: Model, candidates: set[Graph]) -> None:
-    entered = {entry.graph for entry in model.entry_points()}
-    roots = [graph for graph in model.graphs if graph in entered or graph not in candidates]
-    called = model.called_by(op for graph in roots for op in graph.operators)
-    needed = {*roots, *(model.graphs[index] for index in called)}
-    kept = [index for index, graph in enumerate(model.graphs) if graph in needed]
-    new_indices = {old: new for new, old in enumerate(kept)}
-    model.graphs = [model.graphs[index] for index in kept]
-    for op in model.all_operators():
-        if op.options and op.subgraphs:
-            op.options = renumber_subgraphs(op.options, new_indices.__getitem__)
 
 
 INLINE_COMPOSITES = Pass(

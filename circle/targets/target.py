@@ -50,6 +50,8 @@ class Target(Policy):
     model_faults: ModelJudge = field(default=lambda model, shapes: ())
     # Why only a repair may replace an operator, if so.
     why_kept: Callable[[Facts, Operator], str | None] = field(default=lambda facts, op: None)
+    # Whether an operator is a copy that the runtime needs.
+    is_needed_copy: Callable[[Facts, Operator], bool] = field(default=lambda facts, op: False)
     # Why any change to a model could spoil it, if so.
     why_fragile: Callable[[Model], str | None] = field(default=lambda model: None)
     # The rule that repairs. What it does to a reader, it can repair in turn.
@@ -62,6 +64,9 @@ class Target(Policy):
             return reason
         verdicts = new_verdicts(self.judge, facts, edit)
         return verdicts[-1].reason if verdicts else None
+
+    def relies_on(self, facts: Facts, op: Operator) -> bool:
+        return self.is_needed_copy(facts, op)
 
     def objection_to_any_pass(self, model: Model) -> str | None:
         return self.why_fragile(model)

@@ -8,6 +8,7 @@ import numpy as np
 import circle
 from circle import TensorType
 from circle.runtime.runners import CrashedError, RefusedError, open_runner
+from circle.targets.forms.calls import UNLIKE_BRANCHES
 from circle.targets.forms.general import LATE_SIZE, WRONG_STORED_SHAPE
 from circle.targets.forms.special import CHANGING_PADDING, COMPARISONS, COMPUTED_IMAGE
 from circle.targets.table import COMPUTES, CRASHES, MISCOMPUTES, REFUSES, Fault
@@ -25,13 +26,15 @@ class Witness(NamedTuple):
     parts: list[str]
     # It adds the model's operators to a builder, and returns the output.
     draw: Callable
+    # The same for each subgraph.
+    subgraphs: tuple[Callable, ...] = ()
 
     def model(self):
         build = circle.GraphBuilder()
         output = self.draw(build)
         # onert refuses an output that it cannot size beforehand.
         output.shape = tuple(1 if size is None else size for size in output.shape)
-        return build.model([output])
+        return build.model([output], [*map(_subgraph, self.subgraphs)])
 
     def outcome(self, runtime, model=None):
         """What the runtime does with this model, or with another that should give the same result."""
@@ -46,6 +49,11 @@ class Witness(NamedTuple):
         except CrashedError:
             return CRASHES
         return COMPUTES if all(map(_agrees, results, expected)) else MISCOMPUTES
+
+
+def _subgraph(draw):
+    build = circle.GraphBuilder()
+    return build.finish([draw(build)])
 
 
 def _agrees(got, wanted):
@@ -206,6 +214,15 @@ def _counted_from_the_end(opcode, count, **options):
     yield Witness(opcode, [trait, LATE_SIZE], lambda build: draw(build, _reshaped_in_the_run(shape)))
 
 
+def _branches_sized_differently():
+    def draw(build):
+        x = _input(build, (2, 3))
+        return build.op("NEG", build.op("IF", [False], x, like=x, then_subgraph_index=1, else_subgraph_index=2))
+
+    branches = (_reshaped_in_the_run((2, 3)), lambda build: build.op("NEG", _input(build, (2, 3))))
+    return Witness("IF", [UNLIKE_BRANCHES], draw, branches)
+
+
 def _forget_shape(tensor):
     tensor.shape = ()
     tensor.has_rank = False
@@ -225,6 +242,7 @@ WITNESSES = [
     *_counted_from_the_end("CONCATENATION", 2),
     *_counted_from_the_end("PACK", 2, values_count=2),
     *_counted_from_the_end("UNPACK", 1, num=2),
+    _branches_sized_differently(),
 ]
 
 

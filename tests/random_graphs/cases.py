@@ -65,7 +65,7 @@ def _call(sketch, key, run):
     return Call(key, inputs, [shape_in(run, value.shape) for value in sketch.outputs])
 
 
-def generate(seed, left_out=()):
+def generate(seed, left_out=(), grow=take_step):
     """The case of a seed. `left_out` numbers steps to skip, which is how a fault is shrunk."""
     plan = random.Random(seed)
     draft = Draft(random.Random(seed), plan.sample(_UNKNOWNS, plan.choice([0, 0, 1, 1, 2])))
@@ -77,7 +77,7 @@ def generate(seed, left_out=()):
         sketch = entries[key] = Sketch(draft)
         for step_seed in seeds:
             draft.chance.seed(f"{step_seed} {key}")
-            steps.append("-" if len(steps) in left_out else take_step(sketch, step_seed))
+            steps.append("-" if len(steps) in left_out else grow(sketch, step_seed))
         draft.chance.seed(f"{seed} {key}")
         _finish(sketch)
         _blur_stored_shapes(sketch)

@@ -40,14 +40,19 @@ def _attempt(sketch, function, seed):
 
 
 def take_step(sketch, seed):
-    """Add one random step, and return its name.
+    """Add one random step, and return its name."""
+    chance = random.Random(seed)
+    steps = all_steps()
+    (function,) = chance.choices(list(steps), steps.values())
+    return take(sketch, function, chance)
+
+
+def take(sketch, function, chance):
+    """Add this step, and return its name.
 
     Some are taken twice, alike but for their slips and numbers. That makes duplicates, and look-alikes that a
     cache or a merge must tell apart.
     """
-    chance = random.Random(seed)
-    steps = all_steps()
-    (function,) = chance.choices(list(steps), steps.values())
     structure = chance.getrandbits(32)
     results = _attempt(sketch, function, structure)
     if chance.random() < 0.2:

@@ -18,6 +18,8 @@ import circle
 from circle.ir import copy_model
 from circle.runtime.runners import CrashedError, RefusedError, open_runner
 from random_graphs.cases import generate
+from random_graphs.control_flow import take_control_step
+from random_graphs.growing import take_step
 from random_graphs.judging import FaultError, require_same_values
 from random_graphs.running import on_interpreter
 from random_graphs.treatments import treatment_of
@@ -90,7 +92,7 @@ def judge(case, seed, runtime):
         raise BreachError(f"it was {before}, and after {' '.join(report.changes)} it is {after}: {detail}")
     if after != RIGHT and not report.warnings:
         raise BreachError(f"it is {after} with no warning: {detail}")
-    if runtime == "onert" and before == RIGHT and seed % 5 == 0:
+    if runtime == "onert" and before == RIGHT and (seed % 5 == 0 or len(case.model.graphs) > 1):
         _check_default(case, seed, expected)
     return f"{before}, then {after}"
 
@@ -104,13 +106,13 @@ def _check_default(case, seed, expected):
         raise BreachError(f"with no target, after {' '.join(report.changes)} it is {outcome}: {detail}")
 
 
-def judge_all(runtime, seeds):
+def judge_all(runtime, seeds, grow=take_step):
     """The count of each outcome, and the breaches."""
     outcomes = Counter()
     breaches = []
     for seed in seeds:
         try:
-            outcomes[judge(generate(seed), seed, runtime)] += 1
+            outcomes[judge(generate(seed, grow=grow), seed, runtime)] += 1
         except BreachError as error:
             breaches.append(f"seed {seed}: {error}")
     return outcomes, breaches
@@ -120,9 +122,10 @@ def judge_all(runtime, seeds):
 @click.argument("runtime", type=click.Choice(["onert", "litert"]))
 @click.argument("first", default=0)
 @click.argument("end", default=1000)
-def main(runtime, first, end):
+@click.option("--control-flow", is_flag=True, help="Draw models that are mostly IF and WHILE.")
+def main(runtime, first, end, control_flow):
     """Judge the seeds from FIRST up to END on RUNTIME. Exit 1 on a breach."""
-    outcomes, breaches = judge_all(runtime, range(first, end))
+    outcomes, breaches = judge_all(runtime, range(first, end), take_control_step if control_flow else take_step)
     for line in breaches + [f"{count:7}  {outcome}" for outcome, count in outcomes.most_common()]:
         print(line)
     print(f"{len(breaches):7}  breaches")

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Hashable
 
 from circle.analysis.axes import RESHAPES
+from circle.analysis.calls import is_read_by_a_call
 from circle.analysis.facts import Facts
 from circle.ir import Graph, Operator, Tensor
 from circle.ir.buffer import Buffer, PromisedBuffer
@@ -57,7 +58,10 @@ def remove_duplicate_constants(facts: Facts) -> list[str]:
 
 
 def _merge(facts: Facts, alike: dict[Tensor, Graph]) -> list[str]:
-    """Equal constants become one tensor within a graph, and share one buffer across graphs."""
+    """Equal constants become one tensor within a graph, and share one buffer across graphs.
+
+    Those that calls read stay apart from the others, since onert mixes up constants that both kinds of operator read.
+    """
     digest = functools.cache(Buffer.digest)
     is_one_buffer = len({tensor.buffer for tensor in alike}) == 1
     buffers: dict[Hashable, Buffer | None] = {}
@@ -66,7 +70,7 @@ def _merge(facts: Facts, alike: dict[Tensor, Graph]) -> list[str]:
     for tensor, graph in alike.items():
         content = None if is_one_buffer else digest(tensor.buffer)
         first_buffer = buffers.setdefault(content, tensor.buffer)
-        first_in_graph = tensors.setdefault((graph, content), tensor)
+        first_in_graph = tensors.setdefault((graph, content, is_read_by_a_call(tensor)), tensor)
         if first_in_graph is not tensor:
             graph.replace_uses(tensor, first_in_graph)
             graph.remove_tensor(tensor)

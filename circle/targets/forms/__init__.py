@@ -13,6 +13,7 @@ from circle.analysis.shapes import ModelShapes
 from circle.ir import Operator
 from circle.ops import declaration_of
 from circle.support.errors import CircleError
+from circle.targets.forms.calls import call_traits
 from circle.targets.forms.gains import gain_traits
 from circle.targets.forms.general import general_traits
 from circle.targets.forms.special import SPECIAL_TRAITS
@@ -34,6 +35,8 @@ def form_of(op: Operator, shapes: ModelShapes) -> Form | None:
         declaration.check_inputs(op)
         subject = Subject(op, declaration, shapes)
         traits = {*general_traits(subject), *quantization_traits(subject), *gain_traits(subject)}
+        if op.subgraphs:
+            traits.update(call_traits(subject))
         for special in SPECIAL_TRAITS.get(op.opcode, ()):
             traits.update(special(subject))
         return Form(types_of(subject), frozenset(traits))

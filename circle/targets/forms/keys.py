@@ -11,7 +11,9 @@ from circle.targets.forms.subject import LONGEST_PARAMETER
 
 
 def form_key(op: Operator, shapes: ModelShapes) -> Hashable:
-    """All that `form_of` reads of an operator on plain tensors. None for any other."""
+    """All that `form_of` reads of an operator on plain tensors, with no subgraph. None for any other."""
+    if op.subgraphs:
+        return None
     specs = shapes.specs
     late_sizes = LateSizes.of(shapes)
     key: list[Hashable] = [op.opcode, op.custom_code, op.options, len(op.outputs)]

@@ -1,7 +1,7 @@
 """Which tensors get their size only as the model runs.
 
 We may prove the shape of RESHAPE(x, SHAPE(y)), but a runtime does not. To it that result is dynamic, and so is all
-that follows from it.
+that follows from it, in the subgraphs that it is passed to as well.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import functools
 import weakref
 from typing import ClassVar
 
-from circle.analysis.inference import Specs
+from circle.analysis.calls import CONTROL_FLOW, giving_graphs, may_resize
 from circle.analysis.shapes import ModelShapes
 from circle.ir import Operator, Tensor
 from circle.ir.opcodes import Opcode
@@ -26,12 +26,19 @@ class LateSizes:
 
     _of_shapes: ClassVar[weakref.WeakKeyDictionary[ModelShapes, LateSizes]] = weakref.WeakKeyDictionary()
 
-    def __init__(self, specs: Specs) -> None:
-        self._specs = specs
+    def __init__(self, shapes: ModelShapes) -> None:
+        self._shapes = weakref.proxy(shapes)
+        self._specs = shapes.specs
         # For each tensor, the one that it has its late size from, or None if it has none.
         self._origins: dict[Tensor, Tensor | None] = {}
+        # For each input of a subgraph, the operators that call it.
+        self._callers: dict[Tensor, list[Operator]] = {}
+        graphs = shapes.model.graphs
+        for op in shapes.model.all_operators() if len(graphs) > 1 else ():
+            for tensor in (tensor for index in op.subgraphs for tensor in graphs[index].inputs):
+                self._callers.setdefault(tensor, []).append(op)
         # They come in running order, so one look at each answers for most of a model.
-        for tensor in list(specs):
+        for tensor in list(self._specs):
             if tensor.producer or tensor.is_input:
                 self._note_if_plainly_fixed(tensor)
 
@@ -39,33 +46,52 @@ class LateSizes:
     def of(cls, shapes: ModelShapes) -> LateSizes:
         found = cls._of_shapes.get(shapes)
         if found is None:
-            found = cls._of_shapes[shapes] = cls(shapes.specs)
+            found = cls._of_shapes[shapes] = cls(shapes)
         return found
 
     def has(self, tensor: Tensor) -> bool:
-        origins = self._origins
-        if origins.get(tensor, tensor) is None or self._note_if_plainly_fixed(tensor):
+        if self._origins.get(tensor, tensor) is None or self._note_if_plainly_fixed(tensor):
             return False
-        pending = [tensor]
-        while pending:
-            current = pending[-1]
-            if self._is_answered(current):
-                pending.pop()
-                continue
-            if self._is_origin(current):
-                origins[current] = current
-                continue
-            sources = current.producer.operands if current.producer and not current.is_variable else []
-            computed = [source for source in sources if source.producer or source.is_input]
-            open_sources = [source for source in computed if not self._is_answered(source)]
-            pending += open_sources
-            if not open_sources:
-                origins[current] = next(filter(None, map(origins.get, computed)), None)
-        return origins[tensor] is not None
+        # Depth first. Loops make cycles, so no tensor is known to be fixed until all of the walk is done.
+        seen = {tensor}
+        path = {tensor: iter(self._sources(tensor))}
+        while path:
+            current = next(reversed(path))
+            if origin := self._known_origin(current):
+                self._origins.update(dict.fromkeys(path, origin))
+                return True
+            source = next((each for each in path[current] if each not in seen and self._is_open(each)), None)
+            if source is None:
+                path.popitem()
+            else:
+                seen.add(source)
+                path[source] = iter(self._sources(source))
+        self._origins.update(dict.fromkeys(seen))
+        return False
+
+    def _sources(self, tensor: Tensor) -> list[Tensor]:
+        """The tensors that pass a late size on to this one."""
+        sources: list[Tensor] = []
+        for caller in self._callers.get(tensor, ()):
+            sources += caller.operands
+            if caller.opcode is Opcode.WHILE:
+                sources += caller.outputs
+        op = tensor.producer
+        if op and not tensor.is_variable:
+            sources += op.operands
+            sources += [output for graph in giving_graphs(op, self._shapes) for output in graph.outputs]
+        return sources
+
+    def _is_open(self, tensor: Tensor) -> bool:
+        """Whether the tensor may yet turn out to be late."""
+        return bool(tensor.producer or tensor.is_input) and self._origins.get(tensor, tensor) is not None
 
     def _note_if_plainly_fixed(self, tensor: Tensor) -> bool:
         """The usual case, which needs no walk: no origin itself, and made of tensors that are known to be fixed."""
-        for source in tensor.producer.inputs if tensor.producer else ():
+        op = tensor.producer
+        if tensor in self._callers or (op and op.subgraphs):
+            return False
+        for source in op.inputs if op else ():
             if source and (source.producer or source.is_input) and self._origins.get(source, source):
                 return False
         if self._is_origin(tensor):
@@ -73,11 +99,11 @@ class LateSizes:
         self._origins[tensor] = None
         return True
 
-    def _is_answered(self, tensor: Tensor) -> bool:
-        if tensor not in self._origins:
-            return False
-        origin = self._origins[tensor]
-        return origin is None or self._is_origin(origin)
+    def _known_origin(self, tensor: Tensor) -> Tensor | None:
+        noted = self._origins.get(tensor)
+        if noted and self._is_origin(noted):
+            return noted
+        return tensor if self._is_origin(tensor) else None
 
     def _is_origin(self, tensor: Tensor) -> bool:
         if not tensor.producer and not tensor.is_input:
@@ -95,7 +121,9 @@ class ComputedSizes(LateSizes):
 
     def _is_origin(self, tensor: Tensor) -> bool:
         op = tensor.producer
-        return op is not None and (has_computed_size(op) or op.opcode in (Opcode.WHILE, Opcode.IF))
+        if op and op.opcode in CONTROL_FLOW:
+            return may_resize(op, op.outputs.index(tensor), self._shapes)
+        return op is not None and has_computed_size(op)
 
 
 @functools.cache

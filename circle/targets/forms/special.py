@@ -11,7 +11,7 @@ from circle.ops.convolution import Slide
 from circle.schema import Padding
 from circle.targets.forms.sizing import ComputedSizes
 from circle.targets.forms.subject import Subject
-from circle.targets.forms.types import kind_of, scales_of
+from circle.targets.forms.types import scales_of
 
 Traits = Callable[[Subject], Iterator[str]]
 SPECIAL_TRAITS: dict[Opcode, list[Traits]] = {}
@@ -324,11 +324,3 @@ def _lstm(subject: Subject) -> Iterator[str]:
 def _state(subject: Subject) -> Iterator[str]:
     if not all(tensor.is_variable for tensor in subject.declaration.state_tensors(subject.op)):
         yield "a state that is no variable"
-
-
-@_traits_of("IF WHILE STABLEHLO_COMPOSITE")
-def _call(subject: Subject) -> Iterator[str]:
-    op = subject.op
-    yield from (f"a value of {kind_of(tensor)}" for tensor in (*op.operands, *op.outputs))
-    if any(None in subject.shape_of(tensor) for tensor in op.outputs):
-        yield "a result whose size varies"

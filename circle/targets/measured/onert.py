@@ -328,12 +328,14 @@ GELU
 
 IF
   computes: any type
-  also with: a scalar result; a size that is known only in the run; a value of BOOL; a value of FLOAT32; a value of
-    INT32; a value of INT64; a value of scaled INT16; a value of scaled INT8; a value of scaled UINT8; an empty operand;
-    an empty result; constant condition; constant operand; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of
-    rank 5 or more; only constants
+  also with: a result whose size varies; a scalar result; a size that is known only in the run; a value of BOOL; a value
+    of FLOAT32; a value of INT32; a value of INT64; a value of scaled INT16; a value of scaled INT8; a value of scaled
+    UINT8; an empty operand; an empty result; an unknown dimension; branches that size a result differently; constant
+    condition; constant operand; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; only
+    constants
   refuses: a wrong stored shape
-  miscomputes: a result whose size varies
+  crashes on: branches that size a result differently
+  miscomputes: a result whose size varies + branches that size a result differently
 
 L2_NORMALIZATION
   computes: FLOAT32; scaled UINT8

@@ -4,11 +4,12 @@ from circle.ir.opcodes import Opcode
 from circle.rewrite.rules import Pass
 from circle.schema import RoPEMode
 from circle.targets.inlining import INLINE_COMPOSITES
-from circle.targets.onert import loading, signatures
+from circle.targets.onert import loading, loops, outputs, signatures
 from circle.targets.onert.judging import judge
-from circle.targets.onert.precautions import Precautions
+from circle.targets.onert.precautions import SAFE_CALLS, Precautions, is_needed_copy
 from circle.targets.onert.rope import REPAIR_ROPE, safe_spelling
 from circle.targets.repairs.search import repairing_rule
+from circle.targets.stored_shapes import call_shapes_pass
 from circle.targets.target import Target
 
 _REPAIRS = [repairing_rule(judge, mends_untested=True)]
@@ -20,17 +21,21 @@ ONERT = Target(
     passes=[
         INLINE_COMPOSITES,
         loading.UNUSED,
+        loops.FIRST_TURN,
+        *SAFE_CALLS,
         REPAIR_ROPE,
         Pass("repair", "repaired {} operator(s) for onert", "", _REPAIRS),
+        call_shapes_pass(judge),
         signatures.STORED_SHAPES,
         loading.SHAPE_SIGNATURES,
-        loading.OUTPUT_SIZES,
+        outputs.OUTPUT_SIZES,
         loading.WEIGHTS_INSIDE,
     ],
     spellings={Opcode.ROPE: safe_spelling},
     rope_mode=RoPEMode.GPT_NEOX,
     model_faults=loading.model_faults,
     why_kept=signatures.why_kept,
+    is_needed_copy=is_needed_copy,
     repairs=_REPAIRS,
 )
 PRECAUTIONS = Precautions()

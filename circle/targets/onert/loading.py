@@ -7,20 +7,20 @@ from collections.abc import Iterator
 from circle.analysis.facts import Facts
 from circle.analysis.shapes import ModelShapes
 from circle.ir import Graph, Model, Tensor, signature_of, stored_shape_of
-from circle.ir.opcodes import Opcode
 from circle.rewrite.dead_code import remove_unused
 from circle.rewrite.rules import Pass
 from circle.schema import TensorType
-from circle.targets.forms.sizing import has_computed_size
+from circle.targets.onert.branches import branch_faults
 from circle.targets.onert.judging import judge
 from circle.targets.onert.loops import loop_faults
+from circle.targets.onert.outputs import output_faults
+from circle.targets.onert.readers import reader_faults
 from circle.targets.onert.signatures import signature_faults
 
 # A flatbuffer holds 2 GiB, of which this much is left for all but the weights.
 _MOST_WEIGHT_BYTES = (1 << 31) - (1 << 24)
 _TYPE_NAMES = "FLOAT32 FLOAT16 INT32 INT64 UINT32 UINT8 INT8 BOOL GGML_Q4_0 GGML_Q8_0"
 _LOADED_TYPES = frozenset(TensorType.__members__[name] for name in _TYPE_NAMES.split())
-_RESIZING = (Opcode.WHILE, Opcode.IF)
 
 
 def _is_loaded(tensor: Tensor) -> bool:
@@ -39,18 +39,6 @@ def _stray_tensors(graph: Graph) -> list[Tensor]:
     return [tensor for tensor in unloadable if tensor not in attached]
 
 
-def _unsized_outputs(model: Model) -> list[Tensor]:
-    """onert sizes each output before the run. Where only the run can tell, the file must state some size for it."""
-    outputs = [tensor for tensor in model.graph.outputs if None in tensor.shape]
-    if not outputs:
-        return []
-    unsized: set[Tensor] = set()
-    for op in model.graph.running_order():
-        if has_computed_size(op) or op.opcode in _RESIZING or not unsized.isdisjoint(op.operands):
-            unsized.update(op.outputs)
-    return [tensor for tensor in dict.fromkeys(outputs) if tensor in unsized]
-
-
 def _misread_shapes(model: Model) -> list[Tensor]:
     """onert takes a `shape_signature` for the shape even if it is empty, which makes a scalar of any tensor."""
     tensors = [tensor for graph in model.graphs for tensor in graph.tensors if tensor.stored_shape]
@@ -60,7 +48,10 @@ def _misread_shapes(model: Model) -> list[Tensor]:
 
 def model_faults(model: Model, shapes: ModelShapes) -> Iterator[str]:
     yield from signature_faults(model, shapes)
+    yield from reader_faults(model)
+    yield from branch_faults(model, shapes)
     yield from loop_faults(model, shapes)
+    yield from output_faults(model, shapes)
     if not model.external_buffers and model.weight_bytes() > _MOST_WEIGHT_BYTES:
         yield "onert does not read weights that lie after the flatbuffer, and these do not fit inside it"
     for tensor in model.graph.outputs:
@@ -71,8 +62,6 @@ def model_faults(model: Model, shapes: ModelShapes) -> Iterator[str]:
             yield f"onert cannot set the unknown dimensions of the empty input '{tensor.name}'"
     for tensor in _misread_shapes(model)[:1]:
         yield f"onert misreads the shape of '{tensor.name}', whose shape_signature says another"
-    for tensor in _unsized_outputs(model):
-        yield f"onert refuses the output '{tensor.name}', whose size is computed and is stored as unknown"
     for graph in model.graphs:
         for tensor in _stray_tensors(graph):
             yield f"onert cannot load the {tensor.dtype.name} tensor '{tensor.name}'"
@@ -105,18 +94,8 @@ def _rewrite_signatures(facts: Facts) -> list[str]:
     return [tensor.name for tensor in tensors]
 
 
-def _state_output_sizes(facts: Facts) -> list[str]:
-    outputs = _unsized_outputs(facts.model)
-    for tensor in outputs:
-        tensor.shape = tuple([1 if size is None else size for size in tensor.shape])
-    return [tensor.name for tensor in outputs]
-
-
 WEIGHTS_INSIDE = Pass("weights-inside", "put the weights inside the flatbuffer", "", whole_model=_bring_weights_inside)
 UNUSED = Pass(
     "remove-unloadable", "removed {} unused part(s) that onert cannot take", "", whole_model=_remove_what_is_in_the_way
 )
 SHAPE_SIGNATURES = Pass("shape-signatures", "corrected {} shape signature(s)", "", whole_model=_rewrite_signatures)
-OUTPUT_SIZES = Pass(
-    "state-output-sizes", "stored 1 for the unknown sizes of {} output(s)", "", whole_model=_state_output_sizes
-)

@@ -1,73 +1,105 @@
-"""The loops that onert refuses for what is in their subgraphs."""
+"""After a WHILE that makes no turn, onert refuses to run it again. So each loop is made to turn at least once."""
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator, Sequence
 
-from circle.analysis.inference import Specs, infer_outputs
-from circle.analysis.shapes import ModelShapes
-from circle.ir import Graph, Model, Operator, Tensor
-from circle.ir.opcodes import Opcode
-from circle.support.errors import CircleError
-from circle.targets.forms.sizing import ComputedSizes
+import numpy as np
 
-_COMPARISONS = {
-    Opcode.LESS: operator.lt,
-    Opcode.LESS_EQUAL: operator.le,
-    Opcode.GREATER: operator.gt,
-    Opcode.GREATER_EQUAL: operator.ge,
-    Opcode.EQUAL: operator.eq,
-    Opcode.NOT_EQUAL: operator.ne,
-}
+from circle.analysis.calls import calls_of
+from circle.analysis.effects import state_of
+from circle.analysis.facts import Facts
+from circle.analysis.inference import Specs
+from circle.analysis.shapes import ModelShapes
+from circle.analysis.turns import must_turn
+from circle.builder import Builder, GraphBuilder
+from circle.ir import Graph, Model, Operator, Tensor
+from circle.ir.copying import copy_graph
+from circle.ir.opcodes import Opcode
+from circle.rewrite.dead_code import remove_uncalled
+from circle.rewrite.rules import Pass
+from circle.schema import TensorType
+
+
+def _doubtful_loops(model: Model, shapes: ModelShapes) -> list[Operator]:
+    return [op for op in calls_of(model) if op.opcode is Opcode.WHILE and not must_turn(op, shapes)]
 
 
 def loop_faults(model: Model, shapes: ModelShapes) -> Iterator[str]:
-    if len(model.graphs) == 1:
-        return
-    for op in model.all_operators():
-        if op.opcode is not Opcode.WHILE or not op.subgraphs:
-            continue
-        condition = model.graphs[op.option("cond_subgraph_index")]
-        has_unknown_sizes = any(None in tensor.shape for tensor in condition.inputs)
-        if has_unknown_sizes and any(map(ComputedSizes.of(shapes).has, op.operands)):
-            yield f"onert refuses the WHILE '{op.name}', whose operands' sizes are computed and are stored as unknown"
-        if not _must_turn(op, condition, shapes):
-            yield f"the WHILE '{op.name}' may make no turn, after which onert refuses the session's next run"
+    for op in _doubtful_loops(model, shapes):
+        yield f"onert refuses the next run of the WHILE '{op.name}' if it makes no turn, as it may"
 
 
-def _must_turn(loop: Operator, condition: Graph, shapes: ModelShapes) -> bool:
-    """Whether the condition is proved to hold at the start, as it does for a counter that runs from 0 to 10."""
-    specs = Specs(zip(condition.inputs, [shapes.specs[tensor] for tensor in loop.operands], strict=False))
-    try:
-        for op in condition.running_order():
-            specs.update(zip(op.outputs, infer_outputs(op, specs.of_inputs(op)), strict=True))
-    except CircleError:
+def _add_first_turns(facts: Facts) -> list[str]:
+    model = facts.model
+    loops = [op for op in _doubtful_loops(model, facts.shapes) if _can_be_turned(facts, op)]
+    conditions = {model.graphs[loop.subgraphs[0]] for loop in loops}
+    for loop in loops:
+        _test_in_the_body(model, loop)
+    if conditions:
+        remove_uncalled(model, conditions)
+    return [loop.name for loop in loops]
+
+
+def _can_be_turned(facts: Facts, loop: Operator) -> bool:
+    condition = facts.model.graphs[loop.option("cond_subgraph_index")]
+    if len(condition.outputs) != 1 or len(condition.inputs) != len(loop.outputs):
         return False
-    return _are_true(condition.outputs, specs)
+    # All callers of a subgraph share its state; a copy of it would not.
+    return not any(state_of(facts.model, op) for op in condition.operators)
 
 
-def _are_true(conditions: Sequence[Tensor], specs: Specs) -> bool:
-    pending = list(conditions)
-    seen = set(pending)
-    while pending:
-        op = pending.pop().producer
-        if op and op.opcode in (Opcode.LOGICAL_AND, Opcode.RESHAPE, Opcode.SQUEEZE):
-            parts = op.operands if op.opcode is Opcode.LOGICAL_AND else op.operands[:1]
-            pending += [tensor for tensor in parts if tensor not in seen]
-            seen.update(parts)
-        elif not op or not _is_true_comparison(op, specs):
-            return False
-    return True
+def _test_in_the_body(model: Model, loop: Operator) -> None:
+    """`while test(x): x = step(x)` becomes `while goes_on: goes_on = test(x); x = step(x) if goes_on else x`."""
+    condition_index, step_index = loop.subgraphs
+    condition = model.graphs[condition_index]
+    rest_index = _added(model, _giving_back(condition.inputs))
+    body = _testing_body(condition, step_index, rest_index)
+    indices = {
+        "cond_subgraph_index": _added(model, _testing_the_flag(body.inputs)),
+        "body_subgraph_index": _added(model, body),
+    }
+    graph = next(graph for graph in model.graphs if loop in graph)
+    build = Builder(graph, Specs())
+    start = build.constant(np.ones(1, np.int32))
+    graph.rewire(loop, [*loop.inputs, start], [*loop.outputs, start.copy(name=f"{loop.name}/goes_on", buffer=None)])
+    loop.options = loop.options and loop.options.replace(**indices)
 
 
-def _is_true_comparison(op: Operator, specs: Specs) -> bool:
-    if op.opcode not in _COMPARISONS or any(tensor.is_quantized for tensor in op.operands):
-        return False
-    left, right = [_number(tensor, specs) for tensor in op.operands]
-    return left is not None and right is not None and bool(_COMPARISONS[op.opcode](left, right))
+def _testing_body(condition: Graph, step_index: int, rest_index: int) -> Graph:
+    body = copy_graph(condition).graph
+    body.name = "turn"
+    values = body.inputs
+    (truth,) = body.outputs
+    build = Builder(body, Specs())
+    results = build.multi_op(
+        Opcode.IF, truth, *values, like=values, then_subgraph_index=step_index, else_subgraph_index=rest_index
+    )
+    flag = Tensor("goes_on", TensorType.INT32, (1,))
+    one_truth = build.op(Opcode.RESHAPE, truth, [1], like=flag.copy(dtype=TensorType.BOOL), new_shape=[1])
+    goes_on = build.op(Opcode.CAST, one_truth, like=flag, in_data_type=TensorType.BOOL, out_data_type=TensorType.INT32)
+    body.set_interface([*values, flag], [*results, goes_on])
+    return body
 
 
-def _number(tensor: Tensor, specs: Specs) -> int | None:
-    values = specs.integers(tensor) if specs[tensor].size == 1 else None
-    return values[0] if values else None
+def _giving_back(parameters: Sequence[Tensor]) -> Graph:
+    graph = Graph("rest")
+    values = [tensor.copy() for tensor in parameters]
+    graph.set_interface(values, values)
+    return graph
+
+
+def _testing_the_flag(parameters: Sequence[Tensor]) -> Graph:
+    build = GraphBuilder("goes_on")
+    values = [build.graph.add_input(tensor.copy()) for tensor in parameters]
+    return build.finish([build.op(Opcode.GREATER, values[-1], 0)])
+
+
+def _added(model: Model, graph: Graph) -> int:
+    model.graphs.append(graph)
+    return len(model.graphs) - 1
+
+
+FIRST_TURN = Pass(
+    "first-turn", "made {} loop(s) turn at least once", "", whole_model=_add_first_turns, restructures=True
+)

@@ -3,25 +3,40 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from circle.analysis.facts import Facts
 from circle.analysis.shapes import ModelShapes
-from circle.ir import Model
+from circle.ir import Model, Operator
 from circle.ir.opcodes import Opcode
-from circle.rewrite.rules import Edit, Policy
-from circle.targets.onert.judging import judge
+from circle.rewrite.rules import Edit, Pass, Policy
+from circle.targets.onert.branches import OWN_SUBGRAPHS, SIZE_BRANCHES, sizes_a_branch
+from circle.targets.onert.judging import TABLE, judge
+from circle.targets.onert.readers import SEPARATE_READERS, separates_readers
 from circle.targets.onert.rope import GUARD_ROPE, safe_spelling
 from circle.targets.target import new_verdicts
 
 _MOST_NAMED = 4
 _ADVICE = "--target onert makes only what it computes rightly, and repairs what it can"
+# Without these, a model may be right only by the luck of its order and its sizes, which any rewrite can end.
+SAFE_CALLS = (OWN_SUBGRAPHS, SIZE_BRANCHES, SEPARATE_READERS)
+
+
+def is_needed_copy(facts: Facts, op: Operator) -> bool:
+    return separates_readers(op) or sizes_a_branch(op, facts.shapes)
 
 
 class Precautions(Policy):
     def __init__(self) -> None:
         self.passes = [GUARD_ROPE]
         self.spellings = {Opcode.ROPE: safe_spelling}
+
+    def closing_passes(self, model: Model) -> Sequence[Pass]:
+        is_refused = any(TABLE.lacks(kind) for kind in {op.kind for op in model.all_operators()})
+        return () if is_refused else SAFE_CALLS
+
+    def relies_on(self, facts: Facts, op: Operator) -> bool:
+        return is_needed_copy(facts, op)
 
     def objection(self, facts: Facts, edit: Edit) -> str | None:
         """Only silence is ruled out: a refusal is something that users see."""

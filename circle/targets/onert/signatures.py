@@ -9,6 +9,7 @@ from circle.analysis.shapes import ModelShapes
 from circle.ir import Graph, Model, Operator, Tensor
 from circle.rewrite.rules import Pass
 from circle.targets.forms.sizing import LateSizes
+from circle.targets.stored_shapes import store_proved_shapes
 
 _LATE = "onert cannot size the tensors of any signature but the first in the run (--input-shape pins them)"
 
@@ -29,7 +30,7 @@ def _has_late_sizes(graph: Graph, shapes: ModelShapes) -> bool:
 
 
 def _wrongly_stored(graph: Graph, shapes: ModelShapes) -> list[Tensor]:
-    wrong = [tensor for tensor in _computed(graph) if tensor.shape != shapes.get(tensor)]
+    wrong = [tensor for tensor in (*graph.inputs, *_computed(graph)) if tensor.shape != shapes.get(tensor)]
     return [] if wrong and _has_late_sizes(graph, shapes) else wrong
 
 
@@ -51,12 +52,7 @@ def why_kept(facts: Facts, op: Operator) -> str | None:
 
 def _store_proved_shapes(facts: Facts) -> list[str]:
     graphs = _uninferred_graphs(facts.model)
-    wrong = [tensor for graph in graphs for tensor in _wrongly_stored(graph, facts.shapes)]
-    inner = [tensor for tensor in wrong if not facts.is_visible(tensor)]
-    for tensor in inner:
-        tensor.shape = facts.shape(tensor)
-        tensor.has_rank = not tensor.shape
-    return [tensor.name for tensor in inner]
+    return store_proved_shapes(facts, [tensor for graph in graphs for tensor in _wrongly_stored(graph, facts.shapes)])
 
 
 STORED_SHAPES = Pass("store-shapes", "corrected {} stored shape(s)", "", whole_model=_store_proved_shapes)

@@ -15,12 +15,12 @@ from circle.rewrite.build import Build
 from circle.rewrite.scope import require
 from circle.schema import ActivationFunctionType as Activation
 from circle.schema import TensorType
+from circle.targets.copies import can_be_written
 from circle.targets.forms.general import USUAL_RANKS
 from circle.targets.forms.special import LAYERS
 from circle.targets.repairs.parts import (
     activation_of,
     as_result,
-    can_be_written,
     cast,
     copy_of,
     known,

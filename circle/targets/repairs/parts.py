@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from circle.builder import Operand
-from circle.ir import Operator, Shape, Tensor
+from circle.ir import Operator, Tensor
 from circle.ir.opcodes import Opcode, option_tables
 from circle.ops import declaration_of, decoding
 from circle.ops.shapes import product
@@ -16,6 +16,7 @@ from circle.rewrite.build import Build
 from circle.rewrite.scope import Declined, require
 from circle.schema import ActivationFunctionType as Activation
 from circle.schema import TensorType
+from circle.targets.copies import can_be_written
 
 
 def of_type(dtype: TensorType) -> Tensor:
@@ -111,11 +112,6 @@ def around(build: Build, x: Tensor, start: int, stop: int | None = None) -> Tens
 
 def as_result(build: Build, x: Tensor, op: Operator, index: int = 0) -> Tensor:
     return reshaped(build, x, build.scope.shape(op.outputs[index]))
-
-
-def can_be_written(shape: Shape) -> bool:
-    """Whether a constant operand of a RESHAPE can say this shape."""
-    return None not in shape or (shape.count(None) == 1 and 0 not in shape)
 
 
 def copy_of(build: Build, x: Tensor) -> Tensor:

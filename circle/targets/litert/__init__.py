@@ -6,13 +6,15 @@ from collections.abc import Iterator
 
 from circle.analysis.shapes import ModelShapes
 from circle.files.capacity import beyond_format
-from circle.ir import Graph, Model, Operator, Tensor
+from circle.ir import Model, Operator, Tensor
 from circle.ir.opcodes import Opcode
 from circle.ops import declaration_of
 from circle.rewrite.rules import Pass
 from circle.targets.decompositions import decompose_instance_norm, decompose_rms_norm, decompose_rope
+from circle.targets.litert.subgraphs import OWN_OUTPUTS, subgraph_faults
 from circle.targets.measured import litert
 from circle.targets.repairs.search import repairing_rule
+from circle.targets.stored_shapes import call_shapes_pass
 from circle.targets.table import Table
 from circle.targets.target import Target, Verdict
 
@@ -53,14 +55,7 @@ def _model_faults(model: Model, _: ModelShapes) -> Iterator[str]:
     for part in beyond_format(model, "tflite"):
         if not part.startswith("the operator "):
             yield f"litert reads only TFLite, which cannot hold {part}"
-    for op in model.all_operators():
-        if not op.subgraphs:
-            continue
-        body = model.graphs[op.subgraphs[-1]]
-        if op.opcode is Opcode.STABLEHLO_COMPOSITE and _repeats_an_output(body):
-            yield f"litert silently miscomputes '{op.name}', whose subgraph gives one tensor twice"
-        if op.opcode is Opcode.WHILE and _overwrites_its_input(body):
-            yield f"litert silently miscomputes '{op.name}', whose body gives an input back in a later place"
+    yield from subgraph_faults(model)
 
 
 def _why_fragile(model: Model) -> str | None:
@@ -70,21 +65,6 @@ def _why_fragile(model: Model) -> str | None:
             if tensor.is_variable and any(reader is not op for reader in tensor.consumers):
                 return f"several operators use the variable '{tensor.name}', and litert may reorder them"
     return None
-
-
-def _repeats_an_output(graph: Graph) -> bool:
-    return len(set(graph.outputs)) < len(graph.outputs)
-
-
-def _overwrites_its_input(body: Graph) -> bool:
-    """After each turn, LiteRT copies the outputs to the inputs one by one."""
-    overwritten: set[Tensor] = set()
-    for parameter, result in zip(body.inputs, body.outputs, strict=False):
-        if result in overwritten:
-            return True
-        if result is not parameter:
-            overwritten.add(parameter)
-    return False
 
 
 # What it takes to write a model as TFLite at all.
@@ -100,7 +80,12 @@ LITERT = Target(
     "litert",
     _judge,
     reads_external_buffers=True,
-    passes=[*LOWERING, Pass("repair", "repaired {} operator(s) for litert", "", _REPAIRS)],
+    passes=[
+        *LOWERING,
+        OWN_OUTPUTS,
+        call_shapes_pass(_judge),
+        Pass("repair", "repaired {} operator(s) for litert", "", _REPAIRS),
+    ],
     model_faults=_model_faults,
     why_fragile=_why_fragile,
     repairs=_REPAIRS,

@@ -1,0 +1,52 @@
+"""What IF and WHILE do to the sizes of their values."""
+
+from __future__ import annotations
+
+from circle.analysis.shapes import ModelShapes
+from circle.analysis.symbols import Symbols
+from circle.ir import Graph, Model, Operator, Tensor
+from circle.ir.opcodes import Opcode
+from circle.ops.shapes import SizeOf
+
+CONTROL_FLOW = (Opcode.IF, Opcode.WHILE)
+# A composite is no call: a runtime may have a kernel for it.
+_CALLS = (*CONTROL_FLOW, Opcode.CALL)
+
+
+def is_call(op: Operator) -> bool:
+    return op.opcode in _CALLS and bool(op.subgraphs)
+
+
+def calls_of(model: Model) -> list[Operator]:
+    return list(filter(is_call, model.all_operators())) if len(model.graphs) > 1 else []
+
+
+def giving_graphs(op: Operator, shapes: ModelShapes) -> list[Graph]:
+    """The subgraphs whose outputs become the operator's: both branches of an IF, and the body of a WHILE."""
+    indices = op.subgraphs[1:] if op.opcode is Opcode.WHILE else op.subgraphs
+    return [shapes.model.graphs[index] for index in indices]
+
+
+def is_read_by_a_call(tensor: Tensor) -> bool:
+    return any(map(is_call, tensor.consumers))
+
+
+def may_resize(op: Operator, position: int, shapes: ModelShapes) -> bool:
+    """Whether the size of a result may depend on the branch that is taken, or on the number of turns."""
+    shape = shapes.get(op.outputs[position])
+    graphs = giving_graphs(op, shapes)
+    if shape is None or not graphs or any(shapes.get(graph.outputs[position]) is None for graph in graphs):
+        return shape is None or None in shape
+    for axis in (axis for axis, size in enumerate(shape) if size is None):
+        sources = [_input_axes(graph, SizeOf(graph.outputs[position], axis), shapes) for graph in graphs]
+        if op.opcode is Opcode.WHILE:
+            sources.append({(position, axis)})
+        if not set.intersection(*sources):
+            return True
+    return False
+
+
+def _input_axes(graph: Graph, size: SizeOf, shapes: ModelShapes) -> set[tuple[int, int]]:
+    """The position and the axis of each input of the graph that is proved to have this size."""
+    names = Symbols(shapes.specs).earlier_names(size)
+    return {(graph.inputs.index(name.tensor), name.axis) for name in names if name.tensor.is_input}

@@ -1,0 +1,45 @@
+"""The traits of operators that call subgraphs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from circle.analysis.calls import giving_graphs, may_resize
+from circle.analysis.shapes import ModelShapes
+from circle.ir import Operator, Tensor
+from circle.ir.opcodes import Opcode
+from circle.targets.forms.sizing import ComputedSizes, has_computed_size
+from circle.targets.forms.subject import Subject
+from circle.targets.forms.types import kind_of
+
+UNLIKE_BRANCHES = "branches that size a result differently"
+
+
+def call_traits(subject: Subject) -> Iterator[str]:
+    op = subject.op
+    yield from (f"a value of {kind_of(tensor)}" for tensor in (*op.operands, *op.outputs))
+    if any(None in subject.shape_of(tensor) for tensor in op.outputs):
+        yield "a result whose size varies"
+    if unlike_results(op, subject.shapes):
+        yield UNLIKE_BRANCHES
+
+
+def unlike_results(op: Operator, shapes: ModelShapes) -> list[int]:
+    """The results of an IF that its first branch does not size as the second needs, and that not both size anew."""
+    if op.opcode is not Opcode.IF or not op.subgraphs:
+        return []
+    first, second = giving_graphs(op, shapes)
+    if not len(first.outputs) == len(second.outputs) == len(op.outputs):
+        return []
+    unlike = []
+    for position, pair in enumerate(zip(first.outputs, second.outputs, strict=True)):
+        is_unsettled = may_resize(op, position, shapes) or ComputedSizes.of(shapes).has(pair[0])
+        if is_unsettled and not all(map(is_sized_anew, pair)):
+            unlike.append(position)
+    return unlike
+
+
+def is_sized_anew(tensor: Tensor) -> bool:
+    """Whether the tensor is sure to get its size in each run."""
+    op = tensor.producer
+    return op is not None and op.opcode is Opcode.RESHAPE and has_computed_size(op)

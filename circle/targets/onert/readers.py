@@ -1,0 +1,90 @@
+"""Tensors that both a call and a plain operator read.
+
+onert runs calls in one back end and all else in another. Each plans its memory as if it had the only readers, so a
+tensor may be overwritten before the other has read it. Of the constants that both need, the second is given one copy,
+which stands for them all.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from circle.analysis.calls import is_call, is_read_by_a_call
+from circle.analysis.facts import Facts
+from circle.ir import Graph, Model, Operator, Tensor
+from circle.ir.opcodes import Opcode
+from circle.rewrite.rules import Pass
+from circle.targets.copies import Copier
+
+
+def _plain_readers(tensor: Tensor) -> list[Operator]:
+    return [reader for reader in tensor.consumers if not is_call(reader)]
+
+
+def _arguments(model: Model, graph: Graph) -> list[Tensor]:
+    calls = [op for op in graph.operators if is_call(op)] if len(model.graphs) > 1 else []
+    return list(dict.fromkeys(tensor for op in calls for tensor in op.operands))
+
+
+def _shared_results(model: Model, graph: Graph) -> list[Tensor]:
+    """The inputs and outputs of a graph are safe: they lie in the caller's memory."""
+    planned = [tensor for tensor in _arguments(model, graph) if tensor.producer and not tensor.is_output]
+    return [tensor for tensor in planned if _plain_readers(tensor)]
+
+
+def _shared_constants(model: Model, graph: Graph) -> list[Tensor]:
+    """The back end of the calls also copies out a constant that is an output."""
+    needed = dict.fromkeys([*_arguments(model, graph), *graph.outputs])
+    shared = [tensor for tensor in needed if tensor.is_constant and _plain_readers(tensor)]
+    return shared if len(shared) > 1 else []
+
+
+def reader_faults(model: Model) -> Iterator[str]:
+    for graph in model.graphs:
+        for tensor in _shared_results(model, graph):
+            yield f"onert may overwrite '{tensor.name}' too early, since both a call and a plain operator read it"
+        if constants := _shared_constants(model, graph):
+            names = f"'{constants[0].name}' and '{constants[1].name}'"
+            yield f"onert may mix up the constants {names}, which are both read and passed on"
+
+
+def separates_readers(op: Operator) -> bool:
+    """Whether the operator is, or ends, a copy that keeps a call from the other readers of a tensor."""
+    if op.opcode not in (Opcode.RESHAPE, Opcode.SQUEEZE) or not is_read_by_a_call(op.outputs[0]):
+        return False
+    source = op.operands[0]
+    if op.opcode is Opcode.SQUEEZE and source.producer and source.producer.opcode is Opcode.EXPAND_DIMS:
+        source = source.producer.operands[0]
+    return source.producer is not None and len(source.consumers) > 1
+
+
+def _redirect(graph: Graph, readers: list[Operator], old: Tensor, new: Tensor) -> None:
+    for reader in readers:
+        graph.rewire(reader, [new if tensor is old else tensor for tensor in reader.inputs], reader.outputs)
+
+
+def _separate_readers(facts: Facts) -> list[str]:
+    separated = []
+    for graph in facts.model.graphs:
+        results = _shared_results(facts.model, graph)
+        constants = _shared_constants(facts.model, graph)
+        if not results and not constants:
+            continue
+        copier = Copier(facts, graph)
+        for tensor in results:
+            calls = [reader for reader in tensor.consumers if is_call(reader)]
+            _redirect(graph, calls, tensor, copier.plain_copy(tensor))
+        for tensor in constants:
+            _redirect(graph, _plain_readers(tensor), tensor, copier.twin(tensor))
+        graph.sort()
+        separated += [tensor.name for tensor in results + constants]
+    return separated
+
+
+SEPARATE_READERS = Pass(
+    "separate-readers",
+    "copied {} tensor(s) that onert cannot share",
+    "",
+    whole_model=_separate_readers,
+    restructures=True,
+)
