@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from circle.analysis.shapes import ModelShapes
 from circle.analysis.symbols import Symbols
 from circle.ir import Graph, Model, Operator, Tensor
@@ -19,6 +21,13 @@ def is_call(op: Operator) -> bool:
 
 def calls_of(model: Model) -> list[Operator]:
     return list(filter(is_call, model.all_operators())) if len(model.graphs) > 1 else []
+
+
+def called_graphs(model: Model, callers: Collection[Graph]) -> set[Graph]:
+    """Those that these graphs call, directly or not."""
+    if len(model.graphs) == 1:
+        return set()
+    return {model.graphs[index] for index in model.called_by(op for graph in callers for op in graph.operators)}
 
 
 def giving_graphs(op: Operator, shapes: ModelShapes) -> list[Graph]:

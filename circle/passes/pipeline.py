@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from circle.analysis.calls import called_graphs
 from circle.analysis.facts import Facts
 from circle.analysis.structure import require_sound
 from circle.ir import Model
 from circle.ir.metadata import drop_positional_metadata
 from circle.passes.journal import Journal
+from circle.rewrite.dead_code import remove_subgraphs
 from circle.rewrite.driver import Driver
 from circle.rewrite.rules import Pass, Policy
 from circle.targets.litert import LOWERING
@@ -21,6 +23,9 @@ class _Pipeline:
         self._model = model
         self._policy = policy
         self._journal = journal
+        # A subgraph that nothing called to begin with is the user's to keep.
+        called = called_graphs(model, model.graphs).difference(entry.graph for entry in model.entry_points())
+        self._roots = [graph for graph in model.graphs if graph not in called]
         self._analyse()
 
     def _analyse(self) -> None:
@@ -52,13 +57,27 @@ class _Pipeline:
             changed = each.whole_model(self.facts)
             for name in changed:
                 journal.made(each, name)
-            if changed and each.restructures:
+            if changed and (self._remove_uncalled() or each.restructures):
                 self._analyse()
         rules = each.rules() if callable(each.rules) else each.rules
         for driver in self._drivers if rules else ():
             for outcome in driver.sweep(rules):
                 journal.record(each, outcome)
-        return journal.rewrite_count > made_before
+        has_changed = journal.rewrite_count > made_before
+        if has_changed and rules and self._remove_uncalled():
+            self._analyse()
+        return has_changed
+
+    def _remove_uncalled(self) -> bool:
+        """A subgraph goes with its last caller. It returns whether any did."""
+        model = self._model
+        roots = set(model.graphs).intersection(self._roots)
+        if len(roots) == len(model.graphs):
+            return False
+        uncalled = set(model.graphs) - roots - called_graphs(model, roots)
+        if uncalled:
+            remove_subgraphs(model, uncalled)
+        return bool(uncalled)
 
 
 def run_passes(model: Model, passes: Sequence[Pass], policy: Policy) -> Journal:
@@ -70,8 +89,9 @@ def run_passes(model: Model, passes: Sequence[Pass], policy: Policy) -> Journal:
     if objection:
         journal.warnings.append(f"the passes that were asked for did not run: {objection}")
     pipeline = _Pipeline(model, policy, journal)
+    operators = list(model.all_operators())
     pipeline.run_until_stable(every_pass)
-    if journal.rewrite_count:
+    if list(model.all_operators()) != operators:
         pipeline.close(every_pass)
     journal.close(model)
     journal.warnings += policy.warnings(pipeline.facts, journal.changes())

@@ -77,13 +77,9 @@ def dying_with(
     return dying
 
 
-def remove_uncalled(model: Model, candidates: set[Graph]) -> None:
-    """Remove those of these subgraphs that no run can reach."""
-    entered = {entry.graph for entry in model.entry_points()}
-    roots = [graph for graph in model.graphs if graph in entered or graph not in candidates]
-    called = model.called_by(op for graph in roots for op in graph.operators)
-    needed = {*roots, *(model.graphs[index] for index in called)}
-    kept = [index for index, graph in enumerate(model.graphs) if graph in needed]
+def remove_subgraphs(model: Model, unwanted: Collection[Graph]) -> None:
+    """Nothing that stays may call one of them."""
+    kept = [index for index, graph in enumerate(model.graphs) if graph not in unwanted]
     new_indices = {old: new for new, old in enumerate(kept)}
     model.graphs = [model.graphs[index] for index in kept]
     for op in model.all_operators():

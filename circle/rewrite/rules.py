@@ -89,7 +89,7 @@ class Policy:
         return None
 
     def closing_passes(self, model: Model) -> Sequence[Pass]:
-        """They run last, and only on a model that has been changed."""
+        """They run last, and only on a model whose operators have changed."""
         return ()
 
     def relies_on(self, facts: Facts, op: Operator) -> bool:

@@ -9,7 +9,6 @@ from circle.analysis.facts import Facts
 from circle.builder import make_operator
 from circle.ir import Graph, Model, Operator, Tensor
 from circle.ir.opcodes import Opcode
-from circle.rewrite.dead_code import remove_uncalled
 from circle.rewrite.rules import Pass
 from circle.schema import TensorType
 
@@ -17,16 +16,13 @@ from circle.schema import TensorType
 def inline_composites(facts: Facts) -> list[str]:
     model = facts.model
     inlined = []
-    emptied: set[Graph] = set()
     # Callees come first, so that a composite inside another is gone before that one is copied.
     for index in reversed(model.callers_first()):
         graph = model.graphs[index]
         bodies = {op: body for op in graph.operators if (body := _body_to_inline(model, op))}
         if bodies:
             inlined += [op.name for op in bodies]
-            emptied.update(bodies.values())
             _Inliner(graph).replace(bodies)
-    remove_uncalled(model, emptied)
     return inlined
 
 

@@ -30,8 +30,10 @@ def _changed(build, x, grows=False):
         result = build.op("LOGICAL_NOT", x)
     elif x.dtype.name in ("FLOAT32", "INT32", "INT64"):
         result = build.op("ADD", x, x)
-    else:
+    elif x.shape:
         result = build.op("CONCATENATION", x)
+    else:
+        result = build.op("RESHAPE", x, np.zeros(0, np.int32))
     result.quantization = x.quantization
     return result
 
@@ -39,14 +41,14 @@ def _changed(build, x, grows=False):
 def _value(draft):
     """An operand, and what a subgraph is to take for it. Its first dimension may grow."""
     x = draft.data(draft.shape(0, 5, usual=2))
-    grows = draft.odd() and bool(x.shape)
+    grows = draft.odd() and bool(x.shape) and x.dtype is not TensorType.BOOL
     return x, x.copy(shape=(None, *x.shape[1:]) if grows else x.shape, buffer=None), grows
 
 
 def _call(draft, inputs, like, **options):
     results = draft.build.multi_op(draft.opcode, *inputs, like=like, **options)
     draft.subject = results[0].producer
-    draft.finish(results)
+    draft.finish(results, blurs=draft.odd())
 
 
 @family("IF", _VALUES)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import weakref
+from collections.abc import Iterator
 from typing import ClassVar
 
 from circle.analysis.calls import CONTROL_FLOW, giving_graphs, may_resize
@@ -118,6 +119,22 @@ class ComputedSizes(LateSizes):
     """The late sizes that stay late even once the sizes of the model's inputs are given."""
 
     _of_shapes: ClassVar[weakref.WeakKeyDictionary[ModelShapes, LateSizes]] = weakref.WeakKeyDictionary()
+
+    def _sources(self, tensor: Tensor) -> list[Tensor]:
+        """An IF keeps its values apart, and its first branch sizes its results. A WHILE spreads one to all."""
+        op = tensor.producer
+        if op and op.opcode is Opcode.IF and op.subgraphs:
+            first_branch = giving_graphs(op, self._shapes)[0]
+            return [inner for outer, inner in zip(op.outputs, first_branch.outputs, strict=False) if outer is tensor]
+        callers = self._callers.get(tensor)
+        if callers and all(caller.opcode is Opcode.IF for caller in callers):
+            return [argument for caller in callers for argument in self._arguments_for(tensor, caller)]
+        return super()._sources(tensor)
+
+    def _arguments_for(self, parameter: Tensor, choice: Operator) -> Iterator[Tensor]:
+        for branch in giving_graphs(choice, self._shapes):
+            pairs = zip(branch.inputs, choice.operands[1:], strict=False)
+            yield from (outer for inner, outer in pairs if inner is parameter)
 
     def _is_origin(self, tensor: Tensor) -> bool:
         op = tensor.producer

@@ -14,7 +14,6 @@ from circle.targets.decompositions import decompose_instance_norm, decompose_rms
 from circle.targets.litert.subgraphs import OWN_OUTPUTS, subgraph_faults
 from circle.targets.measured import litert
 from circle.targets.repairs.search import repairing_rule
-from circle.targets.stored_shapes import call_shapes_pass
 from circle.targets.table import Table
 from circle.targets.target import Target, Verdict
 
@@ -83,7 +82,6 @@ LITERT = Target(
     passes=[
         *LOWERING,
         OWN_OUTPUTS,
-        call_shapes_pass(_judge),
         Pass("repair", "repaired {} operator(s) for litert", "", _REPAIRS),
     ],
     model_faults=_model_faults,

@@ -411,10 +411,9 @@ IF
   computes: any type
   also with: a result whose size varies; a scalar result; a size that is known only in the run; a value of BOOL; a value
     of FLOAT32; a value of INT32; a value of INT64; a value of scaled INT16; a value of scaled INT8; a value of scaled
-    UINT8; an empty operand; an empty result; an unknown dimension; branches that size a result differently; constant
-    condition; constant operand; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; only
-    constants
-  refuses: a wrong stored shape
+    UINT8; a wrong stored shape; an empty operand; an empty result; an unknown dimension; branches that size a result
+    differently; constant condition; constant operand; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5
+    or more; only constants
 
 L2_NORMALIZATION
   computes: FLOAT32; scaled INT8; scaled UINT8
@@ -904,10 +903,9 @@ SQUEEZE
 STABLEHLO_COMPOSITE
   computes: any type
   also with: a result whose size varies; a size that is known only in the run; a value of BOOL; a value of FLOAT32; a
-    value of INT32; a value of INT64; a value of scaled INT16; a value of scaled INT8; a value of scaled UINT8; an empty
-    operand; an empty result; an unknown dimension; constant operand; of rank 0; of rank 1; of rank 2; of rank 3; of
-    rank 4; of rank 5 or more; only constants
-  refuses: a wrong stored shape
+    value of INT32; a value of INT64; a value of scaled INT16; a value of scaled INT8; a value of scaled UINT8; a wrong
+    stored shape; an empty operand; an empty result; an unknown dimension; constant operand; of rank 0; of rank 1; of
+    rank 2; of rank 3; of rank 4; of rank 5 or more; only constants
 
 STRIDED_SLICE
   computes: BOOL; FLOAT16; FLOAT32; FLOAT64; INT16; INT32; INT64; INT8; STRING; UINT32; UINT8; scaled INT16; scaled
@@ -1051,8 +1049,6 @@ WHILE
     of FLOAT32; a value of INT32; a value of INT64; a value of scaled INT16; a value of scaled INT8; a value of scaled
     UINT8; a wrong stored shape; an empty operand; an empty result; an unknown dimension; constant operand; of rank 0;
     of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; only constants
-  refuses: a value of scaled INT16 + of rank 0; a value of scaled INT8 + of rank 0; a value of scaled UINT8 + of rank 0;
-    a value of scaled UINT8 + of rank 1
 
 ZEROS_LIKE
   computes: FLOAT32; INT32; INT64

@@ -330,10 +330,9 @@ IF
   computes: any type
   also with: a result whose size varies; a scalar result; a size that is known only in the run; a value of BOOL; a value
     of FLOAT32; a value of INT32; a value of INT64; a value of scaled INT16; a value of scaled INT8; a value of scaled
-    UINT8; an empty operand; an empty result; an unknown dimension; branches that size a result differently; constant
-    condition; constant operand; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; only
-    constants
-  refuses: a wrong stored shape
+    UINT8; a wrong stored shape; an empty operand; an empty result; an unknown dimension; branches that size a result
+    differently; constant condition; constant operand; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5
+    or more; only constants
   crashes on: branches that size a result differently
   miscomputes: a result whose size varies + branches that size a result differently
 
@@ -728,8 +727,6 @@ WHILE
     of FLOAT32; a value of INT32; a value of INT64; a value of scaled INT16; a value of scaled INT8; a value of scaled
     UINT8; a wrong stored shape; an empty operand; an empty result; an unknown dimension; constant operand; of rank 0;
     of rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; only constants
-  refuses: a value of BOOL + only constants; a value of scaled INT16 + of rank 0; a value of scaled INT8 + of rank 0; a
-    value of scaled UINT8 + of rank 0; a value of scaled UINT8 + of rank 1
 
 ZEROS_LIKE
   computes: FLOAT32; INT32

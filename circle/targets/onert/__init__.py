@@ -9,7 +9,6 @@ from circle.targets.onert.judging import judge
 from circle.targets.onert.precautions import SAFE_CALLS, Precautions, is_needed_copy
 from circle.targets.onert.rope import REPAIR_ROPE, safe_spelling
 from circle.targets.repairs.search import repairing_rule
-from circle.targets.stored_shapes import call_shapes_pass
 from circle.targets.target import Target
 
 _REPAIRS = [repairing_rule(judge, mends_untested=True)]
@@ -20,12 +19,12 @@ ONERT = Target(
     reads_external_buffers=False,
     passes=[
         INLINE_COMPOSITES,
+        signatures.UNREACHED,
         loading.UNUSED,
         loops.FIRST_TURN,
         *SAFE_CALLS,
         REPAIR_ROPE,
         Pass("repair", "repaired {} operator(s) for onert", "", _REPAIRS),
-        call_shapes_pass(judge),
         signatures.STORED_SHAPES,
         loading.SHAPE_SIGNATURES,
         outputs.OUTPUT_SIZES,

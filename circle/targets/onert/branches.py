@@ -5,7 +5,6 @@ It looks only at the first branch of an IF, and follows each subgraph back to on
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator
 
 from circle.analysis.calls import calls_of, giving_graphs
@@ -25,10 +24,17 @@ _MOST_SUBGRAPHS = 1024
 
 
 def _sharing_calls(model: Model, shapes: ModelShapes) -> list[Operator]:
-    """The calls of a subgraph that has another caller, and a size that is not the same in all runs."""
+    """The calls of a subgraph that has another caller, where the stored shapes of the results cannot be relied on."""
+    callers: dict[int, list[Operator]] = {}
     calls = calls_of(model)
-    callers = Counter(index for op in calls for index in set(op.subgraphs))
-    shared = {index for index, count in callers.items() if count > 1 and _has_late_ends(model.graphs[index], shapes)}
+    for op in calls:
+        for index in set(op.subgraphs):
+            callers.setdefault(index, []).append(op)
+    shared = set()
+    for index, operators in callers.items():
+        is_misstated = any(tensor.shape != shapes.get(tensor) for op in operators for tensor in op.outputs)
+        if len(operators) > 1 and (is_misstated or _has_late_ends(model.graphs[index], shapes)):
+            shared.add(index)
     return [op for op in calls if not shared.isdisjoint(op.subgraphs)]
 
 

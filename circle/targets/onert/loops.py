@@ -16,7 +16,6 @@ from circle.builder import Builder, GraphBuilder
 from circle.ir import Graph, Model, Operator, Tensor
 from circle.ir.copying import copy_graph
 from circle.ir.opcodes import Opcode
-from circle.rewrite.dead_code import remove_uncalled
 from circle.rewrite.rules import Pass
 from circle.schema import TensorType
 
@@ -33,11 +32,8 @@ def loop_faults(model: Model, shapes: ModelShapes) -> Iterator[str]:
 def _add_first_turns(facts: Facts) -> list[str]:
     model = facts.model
     loops = [op for op in _doubtful_loops(model, facts.shapes) if _can_be_turned(facts, op)]
-    conditions = {model.graphs[loop.subgraphs[0]] for loop in loops}
     for loop in loops:
         _test_in_the_body(model, loop)
-    if conditions:
-        remove_uncalled(model, conditions)
     return [loop.name for loop in loops]
 
 

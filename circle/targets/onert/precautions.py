@@ -10,9 +10,11 @@ from circle.analysis.shapes import ModelShapes
 from circle.ir import Model, Operator
 from circle.ir.opcodes import Opcode
 from circle.rewrite.rules import Edit, Pass, Policy
-from circle.targets.onert.branches import OWN_SUBGRAPHS, SIZE_BRANCHES, sizes_a_branch
+from circle.targets.onert.branches import OWN_SUBGRAPHS, SIZE_BRANCHES, branch_faults, sizes_a_branch
 from circle.targets.onert.judging import TABLE, judge
-from circle.targets.onert.readers import SEPARATE_READERS, separates_readers
+from circle.targets.onert.loops import loop_faults
+from circle.targets.onert.outputs import output_faults
+from circle.targets.onert.readers import SEPARATE_READERS, reader_faults, separates_readers
 from circle.targets.onert.rope import GUARD_ROPE, safe_spelling
 from circle.targets.target import new_verdicts
 
@@ -53,13 +55,16 @@ class Precautions(Policy):
         faults = {op: verdict for op, verdict in verdicts.items() if verdict and not verdict.is_untested}
         for reason, count in Counter(verdict.reason for verdict in faults.values() if verdict.is_wrong).items():
             yield f"{reason}; the model has {count}. {_ADVICE}"
+        for reason in [*reader_faults(facts.model), *branch_faults(facts.model, facts.shapes)][:1]:
+            yield f"{reason}. {_ADVICE}"
         refused = {op: verdict.reason for op, verdict in faults.items() if not verdict.is_wrong}
-        if refused:
-            totals = Counter(op.kind for op in verdicts)
-            counts = Counter(op.kind for op in refused)
-            shares = [f"{count} of the {totals[kind]} {kind}" for kind, count in counts.items()]
-            reasons = list(dict.fromkeys(refused.values()))
-            yield f"onert will refuse {_some(shares, ', ')}: {_some(reasons, '; ')}. {_ADVICE}"
+        totals = Counter(op.kind for op in verdicts)
+        counts = Counter(op.kind for op in refused)
+        shares = [f"{count} of the {totals[kind]} {kind}" for kind, count in counts.items()]
+        model, shapes = facts.model, facts.shapes
+        reasons = list(dict.fromkeys([*refused.values(), *output_faults(model, shapes), *loop_faults(model, shapes)]))
+        if reasons:
+            yield f"onert will refuse {_some(shares, ', ') or 'the model'}: {_some(reasons, '; ')}. {_ADVICE}"
 
 
 def _some(items: list[str], separator: str) -> str:
