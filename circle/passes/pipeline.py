@@ -13,6 +13,7 @@ from circle.passes.journal import Journal
 from circle.rewrite.dead_code import remove_subgraphs
 from circle.rewrite.driver import Driver
 from circle.rewrite.rules import Pass, Policy
+from circle.targets.forms.sizing import ComputedSizes
 from circle.targets.litert import LOWERING
 
 _MOST_ROUNDS = 100
@@ -64,8 +65,10 @@ class _Pipeline:
             for outcome in driver.sweep(rules):
                 journal.record(each, outcome)
         has_changed = journal.rewrite_count > made_before
-        if has_changed and rules and self._remove_uncalled():
-            self._analyse()
+        if has_changed and rules:
+            ComputedSizes.forget(self.facts.shapes)
+            if self._remove_uncalled():
+                self._analyse()
         return has_changed
 
     def _remove_uncalled(self) -> bool:

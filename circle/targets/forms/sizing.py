@@ -120,6 +120,11 @@ class ComputedSizes(LateSizes):
 
     _of_shapes: ClassVar[weakref.WeakKeyDictionary[ModelShapes, LateSizes]] = weakref.WeakKeyDictionary()
 
+    @classmethod
+    def forget(cls, shapes: ModelShapes) -> None:
+        """A rewrite may compute an unknown size that used to follow from the inputs, so here a no does not last."""
+        cls._of_shapes.pop(shapes, None)
+
     def _sources(self, tensor: Tensor) -> list[Tensor]:
         """An IF keeps its values apart, and its first branch sizes its results. A WHILE spreads one to all."""
         op = tensor.producer

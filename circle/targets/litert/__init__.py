@@ -11,7 +11,7 @@ from circle.ir.opcodes import Opcode
 from circle.ops import declaration_of
 from circle.rewrite.rules import Pass
 from circle.targets.decompositions import decompose_instance_norm, decompose_rms_norm, decompose_rope
-from circle.targets.litert.subgraphs import OWN_OUTPUTS, subgraph_faults
+from circle.targets.litert.subgraphs import MEND_SUBGRAPHS, subgraph_faults
 from circle.targets.measured import litert
 from circle.targets.repairs.search import repairing_rule
 from circle.targets.table import Table
@@ -50,11 +50,11 @@ def _may_be_one_element_of_another_rank(tensor: Tensor, shapes: ModelShapes) -> 
     return all(size in (1, None) for size in (*proved, *tensor.shape))
 
 
-def _model_faults(model: Model, _: ModelShapes) -> Iterator[str]:
+def _model_faults(model: Model, shapes: ModelShapes) -> Iterator[str]:
     for part in beyond_format(model, "tflite"):
         if not part.startswith("the operator "):
             yield f"litert reads only TFLite, which cannot hold {part}"
-    yield from subgraph_faults(model)
+    yield from subgraph_faults(model, shapes)
 
 
 def _why_fragile(model: Model) -> str | None:
@@ -81,7 +81,7 @@ LITERT = Target(
     reads_external_buffers=True,
     passes=[
         *LOWERING,
-        OWN_OUTPUTS,
+        MEND_SUBGRAPHS,
         Pass("repair", "repaired {} operator(s) for litert", "", _REPAIRS),
     ],
     model_faults=_model_faults,

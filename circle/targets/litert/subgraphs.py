@@ -1,12 +1,15 @@
-"""The outputs of subgraphs that LiteRT miscomputes unless each is a tensor of its own."""
+"""What LiteRT gets wrong in a subgraph whose operators it all computes, and the repairs for that."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
+from circle.analysis.calls import giving_graphs
 from circle.analysis.facts import Facts
+from circle.analysis.shapes import ModelShapes
 from circle.ir import Graph, Model, Operator, Tensor
 from circle.ir.opcodes import Opcode
+from circle.rewrite.dead_code import remove_unused
 from circle.rewrite.rules import Pass
 from circle.targets.copies import Copier
 
@@ -27,38 +30,54 @@ def _overwritten_outputs(body: Graph) -> list[int]:
     return positions
 
 
-_CHECKS = {
-    Opcode.STABLEHLO_COMPOSITE: (_repeated_outputs, "whose subgraph gives one tensor twice"),
-    Opcode.WHILE: (_overwritten_outputs, "whose body gives an input back in a later place"),
-}
+def _faulty_outputs(op: Operator, graph: Graph) -> list[int]:
+    return _overwritten_outputs(graph) if op.opcode is Opcode.WHILE else _repeated_outputs(graph)
 
 
-def _checked_calls(model: Model) -> Iterator[tuple[Operator, Graph]]:
-    for op in model.all_operators():
-        if op.opcode in _CHECKS and op.subgraphs:
-            yield op, model.graphs[op.subgraphs[-1]]
+def _calls(model: Model, shapes: ModelShapes) -> Iterator[tuple[Operator, Graph]]:
+    for op in model.all_operators() if len(model.graphs) > 1 else ():
+        for graph in giving_graphs(op, shapes):
+            yield op, graph
 
 
-def subgraph_faults(model: Model) -> Iterator[str]:
-    for op, body in _checked_calls(model):
-        faulty_outputs, description = _CHECKS[op.opcode]
-        if faulty_outputs(body):
-            yield f"litert silently miscomputes '{op.name}', {description}"
+def _idle_operators(graph: Graph) -> list[Operator]:
+    """Those that end a computation on constants alone, whose result nothing reads."""
+    fixed: set[Tensor] = set()
+    idle = []
+    for op in graph.running_order():
+        if op.operands and not op.subgraphs and all(tensor.is_constant or tensor in fixed for tensor in op.operands):
+            fixed.update(op.outputs)
+            if not any(tensor.consumers or tensor.is_output for tensor in op.outputs):
+                idle.append(op)
+    return idle
 
 
-def _copy_outputs(facts: Facts) -> list[str]:
+def subgraph_faults(model: Model, shapes: ModelShapes) -> Iterator[str]:
+    for op, graph in _calls(model, shapes):
+        if _faulty_outputs(op, graph):
+            is_loop = op.opcode is Opcode.WHILE
+            cause = "body gives an input back in a later place" if is_loop else "subgraph gives one tensor twice"
+            yield f"litert silently miscomputes '{op.name}', whose {cause}"
+        # XNNPACK loses track of such a part's memory when another subgraph needs more.
+        for idle in _idle_operators(graph)[:1]:
+            yield f"litert may refuse '{op.name}', whose subgraph computes '{idle.name}' from constants and drops it"
+
+
+def _mend_subgraphs(facts: Facts) -> list[str]:
     entered = {entry.graph for entry in facts.model.entry_points()}
-    copied = []
-    for op, body in _checked_calls(facts.model):
-        faulty_outputs, _ = _CHECKS[op.opcode]
-        positions = [] if body in entered else faulty_outputs(body)
+    changed = []
+    for op, graph in _calls(facts.model, facts.shapes):
+        changed += remove_unused(facts, graph, _idle_operators(graph))
+        positions = [] if graph in entered else _faulty_outputs(op, graph)
         if not positions:
             continue
-        copier = Copier(facts, body)
+        copier = Copier(facts, graph)
         for position in positions:
-            copied.append(body.outputs[position].name)
-            copier.replace_output(position, copier.plain_copy(body.outputs[position]))
-    return copied
+            changed.append(graph.outputs[position].name)
+            copier.replace_output(position, copier.plain_copy(graph.outputs[position]))
+    return changed
 
 
-OWN_OUTPUTS = Pass("own-outputs", "copied {} output(s) of subgraphs", "", whole_model=_copy_outputs, restructures=True)
+MEND_SUBGRAPHS = Pass(
+    "mend-subgraphs", "mended {} tensor(s) of subgraphs for litert", "", whole_model=_mend_subgraphs, restructures=True
+)
