@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from random_graphs.control_flow import take_control_step
 from random_graphs.targets import judge_all
 from runtimes import needs_onert
 
@@ -18,7 +19,11 @@ def test_what_is_passed_is_right_and_what_was_right_stays_so(runtime):
 
 
 @pytest.mark.parametrize(
-    ("runtime", "seeds"), [pytest.param("onert", [49, 620, 1097, 1945], marks=needs_onert), ("litert", [527, 662, 712])]
+    ("runtime", "seeds"),
+    [
+        pytest.param("onert", [49, 620, 1097, 1945, 4562, 5103, 8074, 8117], marks=needs_onert),
+        ("litert", [527, 662, 712]),
+    ],
 )
 def test_models_that_once_broke_the_promise(runtime, seeds):
     assert judge_all(runtime, seeds)[1] == []
@@ -29,3 +34,13 @@ def test_litert_stays_right_on_a_model_whose_variable_it_may_read_too_early():
     outcomes, breaches = judge_all("litert", [8204])
     assert breaches == []
     assert outcomes == {"right, then right": 1}
+
+
+@pytest.mark.parametrize(
+    ("runtime", "hard_seeds"), [pytest.param("onert", [611, 1336, 8114], marks=needs_onert), ("litert", [1793, 3347])]
+)
+def test_the_promise_holds_for_control_flow(runtime, hard_seeds):
+    outcomes, breaches = judge_all(runtime, [*range(COUNT), *hard_seeds], take_control_step)
+    assert breaches == []
+    assert outcomes["refused, then right"] > 0
+    assert outcomes["wrong, then right"] > 0

@@ -1,7 +1,5 @@
 """What `--target` promises, on real models and on those that onert gets wrong."""
 
-import contextlib
-
 import numpy as np
 import peer
 import pytest
@@ -209,68 +207,6 @@ def test_blocks_with_a_scale_of_zero_are_mended_for_litert_and_stay_small():
 def test_tflite_that_litert_runs_is_copied_as_it_is(path, tmp_path):
     cli("circle2circle", path, tmp_path / "out.tflite")
     assert peer.tflite_content(tmp_path / "out.tflite") == peer.tflite_content(path)
-
-
-def subgraph(parameters, body):
-    build = circle.GraphBuilder()
-    inputs = [build.input(tensor.name, tensor.shape, tensor.dtype) for tensor in parameters]
-    return build.finish(body(build, *inputs))
-
-
-def loop(step, turns):
-    """A model that takes (x, y) to `step(build, x, y)` so many times, and its inputs."""
-    build = circle.GraphBuilder()
-    values = [build.constant(np.int32([0]), name="i"), build.input("x", X), build.input("y", X)]
-    condition = subgraph(values, lambda inner, i, *_: [inner.op("LESS", i, turns)])
-    body = subgraph(values, lambda inner, i, x, y: [inner.op("ADD", i, 1), *step(inner, x, y)])
-    results = build.multi_op(
-        "WHILE", *values, like=[each.copy(buffer=None) for each in values], cond_subgraph_index=1, body_subgraph_index=2
-    )
-    return build.model(results, [condition, body]), [normal(*X), normal(*X, seed=1)]
-
-
-def is_right_on_litert(model, inputs):
-    with open_runner(model, "litert") as runner:
-        return all(map(np.allclose, runner.run(inputs), run(model, inputs)))
-
-
-@pytest.mark.parametrize(
-    ("step", "is_right"),
-    [
-        (lambda build, x, y: [y, x], False),
-        (lambda build, x, y: [build.op("ADD", x, y), x], False),
-        (lambda build, x, y: [y, build.op("ADD", x, y)], True),
-        (lambda build, x, y: [x, x], True),
-    ],
-)
-def test_a_loop_that_overwrites_an_input_before_it_is_copied_does_not_pass_for_litert(step, is_right):
-    model, inputs = loop(step, turns=3)
-    assert is_right_on_litert(model, inputs) == is_right
-    assert (errors(model, target="litert") == []) == is_right
-
-
-@needs_onert
-@pytest.mark.parametrize("turns", [0, 1])
-def test_only_a_loop_that_must_turn_passes_for_onert(turns):
-    model, inputs = loop(lambda build, x, y: [build.op("ADD", x, y), y], turns)
-    assert (errors(model, target="onert") == []) == (turns > 0)
-    with open_runner(model, "onert") as runner:
-        outcome = contextlib.nullcontext() if turns else pytest.raises(RefusedError, match="already allocated")
-        with outcome:
-            for _ in range(10):
-                runner.run(inputs)
-
-
-def test_a_composite_that_gives_a_tensor_twice_does_not_pass_for_litert():
-    build = circle.GraphBuilder()
-    x = build.input("x", X)
-    body = subgraph([x], lambda inner, x: [inner.op("NEG", x)] * 2)
-    results = build.multi_op("STABLEHLO_COMPOSITE", x, like=[x, x], decomposition_subgraph_index=1)
-    call = results[0].producer
-    call.options = call.options.replace(name="test.block", composite_attributes=b"\x00\x00\x01\x00\x00\x24\x01")
-    model = build.model(results, [body])
-    assert not is_right_on_litert(model, [normal(*X)])
-    assert errors(model, target="litert")
 
 
 def test_a_dequantized_constant_is_repaired_once_when_it_is_an_output_for_litert():

@@ -26,7 +26,7 @@ class _Pipeline:
         self._journal = journal
         # A subgraph that nothing called to begin with is the user's to keep.
         called = called_graphs(model, model.graphs).difference(entry.graph for entry in model.entry_points())
-        self._roots = [graph for graph in model.graphs if graph not in called]
+        self._roots = set(model.graphs) - called
         self._analyse()
 
     def _analyse(self) -> None:
@@ -58,7 +58,8 @@ class _Pipeline:
             changed = each.whole_model(self.facts)
             for name in changed:
                 journal.made(each, name)
-            if changed and (self._remove_uncalled() or each.restructures):
+            if changed and each.restructures:
+                self._remove_uncalled()
                 self._analyse()
         rules = each.rules() if callable(each.rules) else each.rules
         for driver in self._drivers if rules else ():
@@ -67,20 +68,14 @@ class _Pipeline:
         has_changed = journal.rewrite_count > made_before
         if has_changed and rules:
             ComputedSizes.forget(self.facts.shapes)
-            if self._remove_uncalled():
-                self._analyse()
         return has_changed
 
-    def _remove_uncalled(self) -> bool:
-        """A subgraph goes with its last caller. It returns whether any did."""
+    def _remove_uncalled(self) -> None:
+        """A subgraph goes with its last caller."""
         model = self._model
-        roots = set(model.graphs).intersection(self._roots)
-        if len(roots) == len(model.graphs):
-            return False
-        uncalled = set(model.graphs) - roots - called_graphs(model, roots)
-        if uncalled:
+        roots = self._roots.intersection(model.graphs)
+        if uncalled := set(model.graphs) - roots - called_graphs(model, roots):
             remove_subgraphs(model, uncalled)
-        return bool(uncalled)
 
 
 def run_passes(model: Model, passes: Sequence[Pass], policy: Policy) -> Journal:

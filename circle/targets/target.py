@@ -29,14 +29,9 @@ def new_verdicts(judge: Judge, facts: Facts, edit: Edit) -> list[Verdict]:
     verdicts = [judge(op, facts.shapes) for op in edit.added]
     for before, after in edit.readers:
         verdict = judge(after, facts.shapes)
-        if verdict and (verdict != judge(before, facts.shapes) or _may_run_by_luck(after, verdict)):
+        if verdict and verdict != judge(before, facts.shapes):
             verdicts.append(verdict)
     return [verdict for verdict in verdicts if verdict]
-
-
-def _may_run_by_luck(op: Operator, verdict: Verdict) -> bool:
-    """Given a constant operand, LiteRT may read a variable at another time than its place in the graph says."""
-    return verdict.is_untested and any(tensor.is_variable for tensor in op.operands)
 
 
 @dataclass(frozen=True, eq=False)

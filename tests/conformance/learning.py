@@ -14,7 +14,7 @@ import textwrap
 from collections import defaultdict
 
 from circle.targets.forms.general import EMPTY_OPERAND, LATE_SIZE, UNKNOWN_DIMENSION
-from circle.targets.forms.special import COMPUTED_IMAGE
+from circle.targets.forms.layers import COMPUTED_IMAGE
 from circle.targets.table import (
     ALSO_WITH,
     COMPUTES,

@@ -8,9 +8,12 @@ import numpy as np
 import circle
 from circle import TensorType
 from circle.runtime.runners import CrashedError, RefusedError, open_runner
+from circle.targets.forms.arithmetic import ONE_OF_ANOTHER_RANK
 from circle.targets.forms.calls import UNLIKE_BRANCHES
 from circle.targets.forms.general import LATE_SIZE, WRONG_STORED_SHAPE
-from circle.targets.forms.special import CHANGING_PADDING, COMPARISONS, COMPUTED_IMAGE
+from circle.targets.forms.layers import CHANGING_PADDING, COMPUTED_IMAGE, COVERING_FILTER
+from circle.targets.forms.moving import GUESSED_SIZE
+from circle.targets.forms.special import COMPARISONS
 from circle.targets.table import COMPUTES, CRASHES, MISCOMPUTES, REFUSES, Fault
 from conformance import storing
 
@@ -223,6 +226,29 @@ def _branches_sized_differently():
     return Witness("IF", [UNLIKE_BRANCHES], draw, branches)
 
 
+def _covering_filter():
+    layer = [(2, 2, 2, 3), _weights("FLOAT32", (4, 2, 2, 3)), _weights("FLOAT32", (4,))]
+    return _single("CONV_2D", [COVERING_FILTER], layer, padding="SAME", stride_h=1, stride_w=1)
+
+
+def _sliced_to_a_guess(build):
+    part = build.op("SLICE", _input(build, (None,)), [1], [-1])
+    result = build.op("NEG", part)
+    part.shape = result.shape = (2,)
+    return result
+
+
+def _one_selected(opcode):
+    def draw(build):
+        x = _input(build, (1, 1))
+        chosen = build.op(opcode, build.op("LESS", x, 0.0), build.op("NEG", x), x)
+        result = build.op("NEG", chosen)
+        _forget_shape(chosen)
+        return result
+
+    return Witness(opcode, [ONE_OF_ANOTHER_RANK], draw)
+
+
 def _forget_shape(tensor):
     tensor.shape = ()
     tensor.has_rank = False
@@ -243,6 +269,9 @@ WITNESSES = [
     *_counted_from_the_end("PACK", 2, values_count=2),
     *_counted_from_the_end("UNPACK", 1, num=2),
     _branches_sized_differently(),
+    _covering_filter(),
+    Witness("SLICE", [GUESSED_SIZE], _sliced_to_a_guess),
+    *map(_one_selected, ["SELECT", "SELECT_V2"]),
 ]
 
 

@@ -2,6 +2,7 @@
 
     cd tests
     python -m random_graphs.targets onert 0 10000
+    python -m random_graphs.targets onert 0 10000 --control-flow
 
 1. What the runtime computed rightly, it still does after any passes with that target.
 2. What `verify` passes for the target, before or after, the runtime computes rightly.

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from circle.analysis.shapes import ModelShapes
 from circle.files.capacity import beyond_format
-from circle.ir import Model, Operator, Tensor
+from circle.ir import Model, Operator
 from circle.ir.opcodes import Opcode
 from circle.ops import declaration_of
 from circle.rewrite.rules import Pass
@@ -18,7 +18,6 @@ from circle.targets.table import Table
 from circle.targets.target import Target, Verdict
 
 TABLE = Table("litert", litert.TABLE)
-_SELECTS = (Opcode.SELECT, Opcode.SELECT_V2)
 
 
 def _judge(op: Operator, shapes: ModelShapes) -> Verdict | None:
@@ -27,27 +26,7 @@ def _judge(op: Operator, shapes: ModelShapes) -> Verdict | None:
     is_tensorflows = op.opcode is Opcode.CUSTOM and declaration_of(op) is not None
     if is_circles_own or is_tensorflows:
         return Verdict(False, f"litert has no {op.kind}")
-    if op.opcode is Opcode.SLICE and op.outputs and _is_held_to_a_guess(op, shapes):
-        return Verdict(False, "litert holds a SLICE to its stored shape, but the true one is known only in the run")
-    if op.opcode in _SELECTS and op.outputs and _may_be_one_element_of_another_rank(op.outputs[0], shapes):
-        return Verdict(True, f"litert gives a {op.kind} of one element its stored shape, which has the wrong rank")
     return TABLE.judge(op, shapes)
-
-
-def _is_held_to_a_guess(op: Operator, shapes: ModelShapes) -> bool:
-    tensor = op.outputs[0]
-    has_computed_bounds = not all(bound.is_constant for bound in op.operands[1:])
-    if has_computed_bounds and not tensor.shape:
-        return False  # With neither bounds nor a rank to go by, LiteRT sizes the result in each run.
-    proved = shapes.get(tensor)
-    return proved is not None and None in proved and None not in tensor.shape
-
-
-def _may_be_one_element_of_another_rank(tensor: Tensor, shapes: ModelShapes) -> bool:
-    proved = shapes.get(tensor)
-    if proved is None or len(proved) == len(tensor.shape):
-        return False
-    return all(size in (1, None) for size in (*proved, *tensor.shape))
 
 
 def _model_faults(model: Model, shapes: ModelShapes) -> Iterator[str]:

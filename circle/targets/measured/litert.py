@@ -156,11 +156,12 @@ CONV_2D
     INT4; FLOAT32 by scaled INT8; FLOAT32 by scaled offset UINT8; scaled INT16 by per-channel INT8; scaled INT16 by
     scaled INT8; scaled INT8 by per-channel INT4; scaled INT8 by per-channel INT8; scaled INT8 by scaled INT4; scaled
     INT8 by scaled INT8; scaled UINT8 by scaled offset UINT8
-  also with: SAME padding that changes with an unknown size; a 1x1 filter; a batch other than 1; a bias; a bias of
-    INT32; a bias with a scale of its own; a fused RELU; a fused RELU6; a fused RELU_N1_TO_1; a size that is known only
-    in the run; a wrong stored shape; an image whose size is computed; an unknown dimension; bias of rank 2; computed
-    bias; computed filters; constant x; dilation; groups; of rank 4; only constants; padding VALID; quantized_bias_type
-    INT32; quantized_bias_type INT64; rescaling; scales along the last axis; stride; unequal strides
+  also with: SAME padding and a float filter of its input's size; SAME padding that changes with an unknown size; a 1x1
+    filter; a batch other than 1; a bias; a bias of INT32; a bias with a scale of its own; a fused RELU; a fused RELU6;
+    a fused RELU_N1_TO_1; a size that is known only in the run; a wrong stored shape; an image whose size is computed;
+    an unknown dimension; bias of rank 2; computed bias; computed filters; constant x; dilation; groups; of rank 4; only
+    constants; padding VALID; quantized_bias_type INT32; quantized_bias_type INT64; rescaling; scales along the last
+    axis; stride; unequal strides
   refuses: FLOAT16 by FLOAT16 + bias of rank 2; FLOAT16 by FLOAT16 + computed bias; FLOAT16 by FLOAT16 + computed
     filters; FLOAT32 by scaled INT4 + groups; FLOAT32 by scaled offset UINT8 + groups; computed bias + computed filters
     + groups; no bias; no operand for a bias; scaled INT16 by per-channel INT16; scaled INT8 by per-channel offset INT8;
@@ -793,7 +794,7 @@ SELECT
     an empty operand; an empty result; an unknown dimension; constant condition; constant x; constant y; of rank 0; of
     rank 1; of rank 2; of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants
   refuses: STRING
-  miscomputes: inputs of different scales
+  miscomputes: inputs of different scales; one element that is stored with another rank
 
 SELECT_V2
   computes: BOOL; FLOAT16; FLOAT32; FLOAT64; INT16; INT32; INT64; INT8; UINT32; UINT8; scaled INT16; scaled INT8; scaled
@@ -803,7 +804,7 @@ SELECT_V2
     broadcasting above rank 4; constant condition; constant x; constant y; of rank 0; of rank 1; of rank 2; of rank 3;
     of rank 4; of rank 5 or more; of rank 6 or more; only constants
   refuses: STRING
-  miscomputes: inputs of different scales
+  miscomputes: inputs of different scales; one element that is stored with another rank
 
 SHAPE
   computes: BOOL to INT32; BOOL to INT64; FLOAT16 to INT32; FLOAT16 to INT64; FLOAT32 to INT32; FLOAT32 to INT64;
@@ -828,12 +829,7 @@ SLICE
   also with: INT64 begin; INT64 size; a size that is known only in the run; a wrong stored shape; an empty operand; an
     empty result; an unknown dimension; computed begin; computed size; constant x; negative size; of rank 1; of rank 2;
     of rank 3; of rank 4; of rank 5 or more; of rank 6 or more; only constants
-  refuses: FLOAT16 + a size that is known only in the run + computed begin; FLOAT16 + computed size; FLOAT64 + computed
-    size; INT16 + computed begin; INT32 + a wrong stored shape; INT64 + computed size; INT8 + computed size; INT8 + of
-    rank 6 or more; STRING + a size that is known only in the run + negative size; UINT32 + a wrong stored shape; UINT32
-    + computed size; UINT8 + computed size; a wrong stored shape + of rank 5 or more; computed begin + negative size +
-    scaled INT8; computed begin + scaled UINT8; computed size + constant x + of rank 5 or more; computed size + scaled
-    INT8; of rank 5 or more + scaled INT16; rescaling
+  refuses: STRING + a size that is known only in the run + negative size; a stored size that is not proved; rescaling
 
 SOFTMAX
   computes: FLOAT16; FLOAT32; scaled INT16; scaled INT8; scaled UINT8

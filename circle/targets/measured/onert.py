@@ -147,8 +147,9 @@ CONV_2D
     FLOAT32 by per-channel offset UINT8 + a size that is known only in the run; an image whose size is computed +
     rescaling; computed filters + scaled UINT8 by per-channel offset UINT8
   miscomputes: FLOAT32 by FLOAT16; FLOAT32 by per-channel INT16; FLOAT32 by per-channel offset INT8; FLOAT32 by
-    per-channel offset UINT8 + a batch other than 1; FLOAT32 by scaled INT16; a size that is known only in the run +
-    unequal strides; an unknown dimension + scaled UINT8 by scaled offset UINT8; groups
+    per-channel offset UINT8 + a batch other than 1; FLOAT32 by scaled INT16; SAME padding and a float filter of its
+    input's size; a size that is known only in the run + unequal strides; an unknown dimension + scaled UINT8 by scaled
+    offset UINT8; groups
   untested: FLOAT32 by per-channel INT8 + a fused RELU; FLOAT32 by per-channel INT8 + a size that is known only in the
     run; FLOAT32 by per-channel INT8 + an image whose size is computed; FLOAT32 by per-channel offset UINT8 + an image
     whose size is computed; FLOAT32 by per-channel offset UINT8 + an unknown dimension; a fused RELU_N1_TO_1 + scaled
@@ -584,7 +585,7 @@ SELECT
   computes: FLOAT32
   also with: a scalar condition; a size that is known only in the run; a wrong stored shape; an empty operand; an empty
     result; an unknown dimension; constant condition; constant x; constant y; of rank 0; of rank 1; of rank 2; of rank
-    3; of rank 4; of rank 5 or more; of rank 6 or more; only constants
+    3; of rank 4; of rank 5 or more; of rank 6 or more; one element that is stored with another rank; only constants
   refuses: BOOL; FLOAT16; FLOAT64; INT32; INT64; INT8; STRING; UINT32; UINT8; scaled INT16; scaled INT8; scaled UINT8
   crashes on: INT16
   miscomputes: a condition for each row; a scalar condition + of rank 5 or more
@@ -593,7 +594,7 @@ SELECT_V2
   computes: FLOAT32
   also with: a first operand that is widened; a size that is known only in the run; a wrong stored shape; an unknown
     dimension; broadcasting; constant condition; constant x; constant y; of rank 0; of rank 1; of rank 2; of rank 3; of
-    rank 4; of rank 5 or more; of rank 6 or more; only constants
+    rank 4; of rank 5 or more; of rank 6 or more; one element that is stored with another rank; only constants
   refuses: BOOL; FLOAT16; FLOAT64; INT32; INT64; INT8; STRING; UINT32; UINT8; an empty operand; scaled INT16; scaled
     INT8; scaled UINT8
   crashes on: INT16
@@ -612,9 +613,9 @@ SHAPE
 
 SLICE
   computes: FLOAT32; UINT8; scaled UINT8
-  also with: a size that is known only in the run; a wrong stored shape; an empty operand; an empty result; an unknown
-    dimension; computed begin; computed size; constant x; negative size; of rank 1; of rank 2; of rank 3; of rank 4;
-    only constants; rescaling
+  also with: a size that is known only in the run; a stored size that is not proved; a wrong stored shape; an empty
+    operand; an empty result; an unknown dimension; computed begin; computed size; constant x; negative size; of rank 1;
+    of rank 2; of rank 3; of rank 4; only constants; rescaling
   refuses: BOOL; FLOAT16; FLOAT64; INT32; INT64; INT8; STRING; UINT32; scaled INT16; scaled INT8
   crashes on: INT16
   miscomputes: INT64 begin; of rank 5 or more

@@ -32,7 +32,7 @@ def _is_unsized(tensor: Tensor, shapes: ModelShapes) -> bool:
 
 def output_faults(model: Model, shapes: ModelShapes) -> Iterator[str]:
     for tensor in _unsized_outputs(model, shapes):
-        yield f"onert refuses the output '{tensor.name}', whose size is computed and is stored as unknown"
+        yield f"onert may refuse the output '{tensor.name}', whose size is computed and is stored as unknown"
 
 
 def _state_output_sizes(facts: Facts) -> list[str]:
