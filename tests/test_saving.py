@@ -5,6 +5,7 @@ import resource
 import signal
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import pytest
@@ -133,3 +134,33 @@ def test_a_part_never_replaces_the_model_that_it_is_cut_from(tmp_path):
     assert result.returncode == 1
     assert "would replace the model itself" in (tmp_path / "log").read_text()
     assert whole.read_bytes() == LLAMA.read_bytes()
+
+
+@pytest.mark.parametrize("trailer", [b"signed by the factory", b"\0\0\0\7trailer", b"PK\3\4 and no archive", b"\1"])
+@pytest.mark.parametrize("weights", [0, 3, 16])
+@pytest.mark.parametrize("suffix", ["circle", "tflite"])
+def test_whatever_follows_the_model_is_kept(trailer, weights, suffix, tmp_path):
+    build = circle.GraphBuilder()
+    x = build.input("x", (weights or 2,), "INT8")
+    model = build.model([build.op("MAXIMUM", x, np.ones(weights, np.int8) if weights else x)])
+    path = tmp_path / f"model.{suffix}"
+    circle.save(model, path)
+    assert circle.load(path).attachment is None
+    content = path.read_bytes() + trailer
+    path.write_bytes(content)
+    circle.save(circle.load(path), path)
+    assert path.read_bytes() == content
+
+
+def test_bytes_between_the_model_and_its_archive_are_kept(tmp_path):
+    path = tmp_path / "model.circle"
+    build = circle.GraphBuilder()
+    circle.save(build.model([build.op("NEG", build.input("x", (2,)))]), path)
+    path.write_bytes(path.read_bytes() + b"between")
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("labels.txt", "cat")
+    model = circle.load(path)
+    model.description = "a longer description, which moves all that follows"
+    circle.save(model, path)
+    assert b"betweenPK" in path.read_bytes()
+    assert zipfile.ZipFile(path).read("labels.txt") == b"cat"

@@ -9,7 +9,7 @@ from circle.analysis.inference import Inference, Specs, is_unranked
 from circle.analysis.ranks import inputs_of_any_rank
 from circle.analysis.structure import structure_findings
 from circle.analysis.tensor_checks import tensor_problems
-from circle.files.writer import ALIGNMENT
+from circle.files.formats import ALIGNMENT
 from circle.ir import Graph, Model, Operator, Tensor
 from circle.ir.findings import Finding, Problem, Severity, place_of
 from circle.ir.model import WEIGHTS_IN_OTHER_FILES

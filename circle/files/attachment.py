@@ -1,4 +1,4 @@
-"""The zip archive that may follow a model, where TFLite keeps label files and vocabularies.
+"""What follows a model in its file: mostly a zip archive, where TFLite keeps label files and vocabularies.
 
 An archive ends with a directory of its entries, whose offsets count from the start of the whole
 file. So when the model before it changes size, the directory has to be written again.
@@ -7,6 +7,7 @@ file. So when the model before it changes size, the directory has to be written 
 from __future__ import annotations
 
 import io
+import re
 import struct
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,9 +16,9 @@ from circle.ir.buffer import Buffer, MappedFile
 if TYPE_CHECKING:
     from zipfile import ZipFile
 
+_NOT_ZERO = re.compile(b"[^\0]")
+_ENTRY_MARK = b"PK\x03\x04"
 _END_MARK = b"PK\x05\x06"
-# The record that closes an archive has 22 bytes, and then a comment.
-_LONGEST_END = 22 + 0xFFFF
 # A 32-bit number with this value says that the real one is in a Zip64 record.
 _FULL = 0xFFFFFFFF
 _ZIP64_FIELD = 1
@@ -37,23 +38,22 @@ class _Header(NamedTuple):
     offset: int
 
 
-def find_attachment(file: MappedFile, earliest: int) -> Buffer | None:
-    """The archive at the end of a file, if there is one that starts at `earliest` or later."""
+def find_attachment(file: MappedFile, end: int) -> Buffer | None:
+    """All that follows a model that ends at `end`, but for zeros that only pad it."""
     size = len(file.data)
-    tail = max(earliest, size - _LONGEST_END)
-    if _END_MARK not in bytes(file.read(tail, size - tail)):
+    content = _NOT_ZERO.search(file.view, end)
+    if content is None:
         return None
-    archive = _opened(file.view[earliest:])
-    if archive is None or not archive.filelist:
-        return None
-    start = earliest + min(entry.header_offset for entry in archive.filelist)
-    if not earliest <= start < size:
-        return None
+    start = content.start() if file.read(content.start(), len(_ENTRY_MARK)) == _ENTRY_MARK else end
     return Buffer.within(file, start, size - start)
 
 
+def is_archive(attachment: Buffer) -> bool:
+    return _opened(attachment.data) is not None
+
+
 def attachment_at(attachment: Buffer, position: int) -> list[bytes | Buffer]:
-    """The archive as it must be to start at `position` of a file. Its entries stay byte for byte."""
+    """The attachment as it must be to start at `position` of a file. Only an archive's directory changes."""
     archive = _opened(attachment.data)
     if archive is None:
         return [attachment]

@@ -9,11 +9,11 @@ from typing import NamedTuple
 from circle.files.atomic import atomic_write
 from circle.files.attachment import attachment_at
 from circle.files.capacity import require_room
-from circle.files.formats import DIALECTS, FileFormat
+from circle.files.formats import ALIGNMENT, DIALECTS, FileFormat
 from circle.files.numbering import Numbering
 from circle.files.records import Places, Records
 from circle.files.streaming import Progress, write_pieces
-from circle.files.writer import ALIGNMENT, Placed, Writer
+from circle.files.writer import Placed, Writer
 from circle.ir import Model
 from circle.ir.buffer import Buffer
 from circle.support.errors import CircleError, StrPath, about

@@ -12,6 +12,8 @@ from circle.support.errors import StrPath
 from circle.support.tables import Field, Table
 
 FileFormat = Literal["circle", "tflite"]
+# Weights are written at multiples of this.
+ALIGNMENT = 16
 
 
 class Dialect(NamedTuple):

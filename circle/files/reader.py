@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
 from circle import schema
-from circle.files.formats import Dialect
+from circle.files.formats import ALIGNMENT, Dialect
 from circle.ir.buffer import Buffer, MappedFile
 from circle.support import limits
 from circle.support.errors import CircleError
@@ -24,6 +24,8 @@ _signed_offset_at = struct.Struct("<i").unpack_from
 _RELEASE_INTERVAL = 16 << 20
 # Vectors of fewer elements than this have their unpackers made in advance.
 _SHORT = 8
+# All but weights is padded to this many bytes.
+_WORD = 4
 _OVER_BUDGET = "damaged: its offsets point at the same data over and over"
 
 
@@ -77,6 +79,8 @@ class Reader:
         self._budget = limits.READ_FACTOR * self._size + limits.READ_ALLOWANCE
         self._buffers: dict[tuple[int, int], Buffer] = {}
         self._unreleased = 0
+        # Where the last of all that has been read ends.
+        self._furthest = 0
 
     def root(self, table: type[T]) -> T:
         try:
@@ -98,8 +102,12 @@ class Reader:
         return self._buffers[offset, size]
 
     @property
-    def end_of_buffers(self) -> int:
-        return max((offset + size for offset, size in self._buffers), default=0)
+    def end(self) -> int:
+        """Where the model ends, with its padding, once all of it has been read."""
+        end = min(self._furthest, self._size)
+        ends_in_weights = any(offset + size == end for offset, size in self._buffers if size)
+        padding = self._data[end : end + -end % (ALIGNMENT if ends_in_weights else _WORD)]
+        return end if any(padding) else end + len(padding)
 
     def _out_of_range(self) -> CircleError:
         return CircleError(f"cut short or damaged: an offset points outside its {self._size:,} bytes")
@@ -107,6 +115,7 @@ class Reader:
     def _claim(self, start: int, size: int) -> None:
         if start < 0 or start + size > self._size:
             raise self._out_of_range()
+        self._furthest = max(self._furthest, start + size)
         self._budget -= size
         if self._budget < 0:
             raise CircleError(_OVER_BUDGET)
@@ -119,6 +128,8 @@ class Reader:
         if self._budget < 0:
             raise CircleError(_OVER_BUDGET)
         inline = unpack(self._data, position)
+        if position + size > self._furthest:
+            self._furthest = position + size
         if seen is not None and inline in seen:
             return seen[inline]  # type: ignore[no-any-return]
         values = dict(zip(names, inline))  # noqa: B905  The keyword would cost a tenth of the time.
@@ -178,7 +189,7 @@ class Reader:
             case Kind.SCALAR:
                 return (lambda number, at, _: enum(number)) if enum else None
             case Kind.STRING:
-                return lambda jump, at, _: self._bytes(at + jump).decode("utf-8", "surrogateescape")
+                return lambda jump, at, _: self._string(at + jump)
             case Kind.BYTES if table is schema.Buffer:
                 return lambda jump, at, _: self.buffer(at + jump + 4, self._length(at + jump))
             case Kind.BYTES:
@@ -214,6 +225,8 @@ class Reader:
             if length >= _SHORT:
                 return self._vector(position, code)
             self._budget -= length * size
+            if position + 4 + length * size > self._furthest:
+                self._furthest = position + 4 + length * size
             return short[length](data, position + 4)
 
         return decode
@@ -227,6 +240,12 @@ class Reader:
         start = position + 4
         self._claim(start, length)
         return self._data[start : start + length]
+
+    def _string(self, position: int) -> str:
+        text = self._bytes(position)
+        # A zero follows it.
+        self._furthest = max(self._furthest, position + 4 + len(text) + 1)
+        return text.decode("utf-8", "surrogateescape")
 
     def _vector(self, position: int, code: str) -> tuple[Any, ...]:
         layout = f"<{self._length(position)}{code}"

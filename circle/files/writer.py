@@ -10,13 +10,12 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from circle.files.formats import CIRCLE, Dialect
+from circle.files.formats import ALIGNMENT, CIRCLE, Dialect
 from circle.schema import TensorType
 from circle.support.errors import CircleError
 from circle.support.tables import Field, Kind, Table, UnknownTable
 from circle.support.text import name_bytes
 
-ALIGNMENT = 16
 _PADDINGS = [bytes(size) for size in range(ALIGNMENT)]
 _Write = Callable[["Writer", Field, Any], int]
 _pack_offset = struct.Struct("<I").pack

@@ -72,7 +72,7 @@ class Model:
     # Whether the weights lie after the flatbuffer even if they would fit inside it.
     external_buffers: bool = False
     metadata_buffers: list[Buffer] = field(default_factory=list)
-    # A zip archive after the model, where TFLite keeps label files and vocabularies.
+    # What follows the model in its file, such as the zip archive where TFLite keeps label files.
     attachment: Buffer | None = None
     # Parts of the file that are not understood. A model with any is not changed or run.
     unsupported: list[str] = field(default_factory=list)

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from circle.files.attachment import is_archive
 from circle.ir import EntryPoint, Graph, Model, Operator, Signature, Tensor
 from circle.ir.naming import short_names
 from circle.reports.selection import Selection, shown_graphs
@@ -42,7 +43,8 @@ def _heading(model: Model, title: str) -> Iterator[str]:
     yield f"  description  {value_text(model.description or '')}"
     yield f"  version      {model.version}"
     if model.attachment:
-        yield f"  attachment   a zip archive of {size_text(len(model.attachment))}"
+        kind = "a zip archive" if is_archive(model.attachment) else "other data"
+        yield f"  attachment   {kind} of {size_text(len(model.attachment))}"
 
 
 def _section(title: str, rows: Sequence[Sequence[str]], right: tuple[int, ...] = ()) -> Iterator[str]:
