@@ -14,6 +14,7 @@ from support import ROOT
 
 import circle
 from circle.analysis.shapes import ModelShapes
+from circle.ir import copy_model
 from circle.ops import DECLARATIONS
 from circle.targets import TABLES
 from circle.targets.forms import Form, form_of
@@ -73,3 +74,16 @@ def test_a_fault_is_found_among_traits_that_only_go_with_it():
     ]
     assert entry.untested_parts(Form("FLOAT32", frozenset("ace"))) == {"e"}
     assert entry.untested_parts(Form("BOOL", frozenset("a"))) == {"BOOL"}
+
+
+@needs_onert
+@pytest.mark.parametrize("opcode", ["FAKE_QUANT", "MATRIX_DIAG", "MATRIX_SET_DIAG", "REVERSE_SEQUENCE", "SCATTER_ND"])
+def test_an_opcode_that_onert_lacks_is_repaired(opcode):
+    outcomes = []
+    for case in unseen_cases(opcode, seed=0, count=12):
+        model = copy_model(case.model)
+        circle.optimize(model, [], target="onert")
+        if is_passed(model, "onert"):
+            outcomes.append(case.outcome("onert", model))
+    assert len(outcomes) >= 4
+    assert set(outcomes) == {COMPUTES}

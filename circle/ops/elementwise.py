@@ -188,8 +188,8 @@ def select(condition: Array, x: Array, y: Array) -> Array:
     return np.where(aligned, x, y).reshape(x.shape)
 
 
-@operator(Opcode.FAKE_QUANT, "F", infer=same_as_first, scaling=FLOAT_ONLY)
-def fake_quant(x: Array, *, min: float, max: float, num_bits: int, narrow_range: bool) -> Result:
+def fake_quant_grid(min: float, max: float, num_bits: int, narrow_range: bool) -> tuple[Array, Array, np.float32]:
+    """The lowest value, the highest, and the step. The range is moved so that 0 lies on the grid."""
     ensure(min < max and 2 <= num_bits <= 16, "it needs min < max, and 2 to 16 bits")
     lowest = int(narrow_range)
     highest = (1 << num_bits) - 1
@@ -197,4 +197,10 @@ def fake_quant(x: Array, *, min: float, max: float, num_bits: int, narrow_range:
     zero = round_half_away(np.asarray(lowest - min / scale).clip(lowest, highest))
     low = (lowest - zero) * scale
     high = (highest - zero) * scale
+    return low, high, scale
+
+
+@operator(Opcode.FAKE_QUANT, "F", infer=same_as_first, scaling=FLOAT_ONLY)
+def fake_quant(x: Array, *, min: float, max: float, num_bits: int, narrow_range: bool) -> Result:
+    low, high, scale = fake_quant_grid(min, max, num_bits, narrow_range)
     return round_half_away((np.clip(x, low, high) - low) * (1 / scale)) * scale + low

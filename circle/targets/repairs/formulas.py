@@ -8,6 +8,7 @@ import numpy as np
 
 from circle.ir import Operator, Tensor, dtypes
 from circle.ir.opcodes import Opcode
+from circle.ops.elementwise import fake_quant_grid
 from circle.ops.shapes import product
 from circle.rewrite.build import Build
 from circle.rewrite.rules import Replacement
@@ -77,6 +78,16 @@ def _leaky(build: Build, op: Operator, x: Tensor, slopes: Tensor | None = None) 
 @_formula("CEIL")
 def _ceil(build: Build, _: Operator, x: Tensor) -> Tensor:
     return build.op(Opcode.NEG, build.op(Opcode.FLOOR, build.op(Opcode.NEG, x)))
+
+
+@_formula("FAKE_QUANT")
+def _fake_quant(build: Build, op: Operator, x: Tensor) -> Tensor:
+    low, high, step = fake_quant_grid(*map(op.option, ("min", "max", "num_bits", "narrow_range")))
+    clamped = build.op(Opcode.MINIMUM, build.op(Opcode.MAXIMUM, x, low), high)
+    position = build.op(Opcode.MUL, build.op(Opcode.SUB, clamped, low), 1 / step)
+    # ROUND would take a half to the even side.
+    nearest = build.op(Opcode.FLOOR, build.op(Opcode.ADD, position, 0.5))
+    return build.op(Opcode.ADD, build.op(Opcode.MUL, nearest, step), low)
 
 
 @_formula("SIGN")

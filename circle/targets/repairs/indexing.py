@@ -27,6 +27,7 @@ from circle.targets.repairs.parts import (
     known,
     rebuilt,
     reshaped,
+    row_numbers,
     sliced,
 )
 from circle.targets.repairs.step import repair
@@ -64,19 +65,11 @@ def with_flat_indices(build: Build, op: Operator) -> Tensor | None:
 
 @repair("GATHER_ND")
 def with_one_coordinate(build: Build, op: Operator) -> Tensor:
-    """In a tensor of [4, 5, 6], the coordinates (i, j) are row 5 i + j of [20, 6]."""
     x, indices = op.operands
     shape = build.scope.shape(x)
-    *leading, last = build.scope.shape(indices)
-    (depth,) = known([last])
-    require(depth, "it has no coordinates")
-    rows = cast(build, indices, TensorType.INT32)
-    if depth > 1:
-        steps = [math.prod(known(shape[axis + 1 : depth])) for axis in range(depth)]
-        terms = folded(build, build.op(Opcode.MUL, reshaped(build, rows, (product(leading), depth)), steps))
-        rows = folded(build, build.op(Opcode.SUM, terms, [1]))
+    rows = row_numbers(build, indices, shape)
+    depth = build.scope.shape(indices)[-1]
     table = reshaped(build, x, (product(shape[:depth]), product(shape[depth:])))
-    rows = reshaped(build, rows, [product(leading)])
     return as_result(build, build.op(Opcode.GATHER, table, rows, like=op.outputs[0]), op)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from circle.targets.repairs import convolutions, indexing, operands, ranks, types, weights
+from circle.targets.repairs import convolutions, indexing, operands, placing, ranks, types, weights
 from circle.targets.repairs.formulas import FORMULAS
 
 REPAIRS = (
@@ -54,6 +54,9 @@ REPAIRS = (
     indexing.as_tile,
     indexing.as_gathers,
     indexing.sliced_by_gathers,
+    placing.diagonal_by_a_mask,
+    placing.scattered_by_a_sum,
+    placing.sequences_by_a_gather,
     convolutions.group_by_group,
     convolutions.with_padding_apart,
     convolutions.phase_by_phase,

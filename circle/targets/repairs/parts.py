@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from circle.builder import Operand
-from circle.ir import Operator, Tensor
+from circle.ir import Operator, Shape, Tensor
 from circle.ir.opcodes import Opcode, option_tables
 from circle.ops import declaration_of, decoding
 from circle.ops.shapes import product
@@ -112,6 +113,19 @@ def around(build: Build, x: Tensor, start: int, stop: int | None = None) -> Tens
 
 def as_result(build: Build, x: Tensor, op: Operator, index: int = 0) -> Tensor:
     return reshaped(build, x, build.scope.shape(op.outputs[index]))
+
+
+def row_numbers(build: Build, indices: Tensor, shape: Shape) -> Tensor:
+    """In a tensor of [4, 5, 6], the coordinates (i, j) are row 5 i + j of [20, 6]."""
+    *leading, last = build.scope.shape(indices)
+    (depth,) = known([last])
+    require(depth, "it has no coordinates")
+    rows = cast(build, indices, TensorType.INT32)
+    if depth > 1:
+        steps = [math.prod(known(shape[axis + 1 : depth])) for axis in range(depth)]
+        terms = folded(build, build.op(Opcode.MUL, reshaped(build, rows, (product(leading), depth)), steps))
+        rows = folded(build, build.op(Opcode.SUM, terms, [1]))
+    return reshaped(build, rows, [product(leading)])
 
 
 def copy_of(build: Build, x: Tensor) -> Tensor:
