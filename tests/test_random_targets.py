@@ -21,7 +21,7 @@ def test_what_is_passed_is_right_and_what_was_right_stays_so(runtime):
 @pytest.mark.parametrize(
     ("runtime", "seeds"),
     [
-        pytest.param("onert", [49, 620, 1097, 1945, 4562, 5103, 8074, 8117], marks=needs_onert),
+        pytest.param("onert", [49, 101, 620, 1097, 1945, 4562, 5103, 8074, 8117], marks=needs_onert),
         ("litert", [527, 662, 712]),
     ],
 )

@@ -16,6 +16,7 @@ from circle.targets.onert.loops import loop_faults
 from circle.targets.onert.outputs import output_faults
 from circle.targets.onert.readers import SEPARATE_READERS, reader_faults, separates_readers
 from circle.targets.onert.rope import GUARD_ROPE, safe_spelling
+from circle.targets.onert.signatures import signature_faults
 from circle.targets.target import new_verdicts
 
 _MOST_NAMED = 4
@@ -51,20 +52,26 @@ class Precautions(Policy):
         return None if is_excused else verdicts[-1].reason
 
     def warnings(self, facts: Facts, changes: Mapping[str, int]) -> Iterator[str]:
-        verdicts = {op: judge(op, facts.shapes) for op in facts.model.all_operators()}
+        model = facts.model
+        verdicts = {op: judge(op, facts.shapes) for op in model.all_operators()}
         faults = {op: verdict for op, verdict in verdicts.items() if verdict and not verdict.is_untested}
         for reason, count in Counter(verdict.reason for verdict in faults.values() if verdict.is_wrong).items():
             yield f"{reason}; the model has {count}. {_ADVICE}"
-        for reason in [*reader_faults(facts.model), *branch_faults(facts.model, facts.shapes)][:1]:
+        for reason in [*reader_faults(model), *branch_faults(model, facts.shapes)][:1]:
             yield f"{reason}. {_ADVICE}"
-        refused = {op: verdict.reason for op, verdict in faults.items() if not verdict.is_wrong}
-        totals = Counter(op.kind for op in verdicts)
-        counts = Counter(op.kind for op in refused)
-        shares = [f"{count} of the {totals[kind]} {kind}" for kind, count in counts.items()]
-        model, shapes = facts.model, facts.shapes
-        reasons = list(dict.fromkeys([*refused.values(), *output_faults(model, shapes), *loop_faults(model, shapes)]))
-        if reasons:
-            yield f"onert will refuse {_some(shares, ', ') or 'the model'}: {_some(reasons, '; ')}. {_ADVICE}"
+        yield from _refusal(facts, {op: verdict.reason for op, verdict in faults.items() if not verdict.is_wrong})
+
+
+def _refusal(facts: Facts, refused: Mapping[Operator, str]) -> Iterator[str]:
+    """One warning for these operators, and for all else that onert refuses in the model."""
+    reasons = list(dict.fromkeys(refused.values()))
+    for faults in (output_faults, loop_faults, signature_faults):
+        reasons += faults(facts.model, facts.shapes)
+    if not reasons:
+        return
+    totals = Counter(op.kind for op in facts.model.all_operators())
+    shares = [f"{count} of the {totals[kind]} {kind}" for kind, count in Counter(op.kind for op in refused).items()]
+    yield f"onert will refuse {_some(shares, ', ') or 'the model'}: {_some(reasons, '; ')}. {_ADVICE}"
 
 
 def _some(items: list[str], separator: str) -> str:
