@@ -132,18 +132,19 @@ def test_branches_may_give_results_of_different_sizes(passes):
     doubling = subgraph([x], lambda inner, x: [inner.op("CONCATENATION", x, x)])
     model = build.model([build.op("NEG", result)], [doubling, subgraph([x], applying("ABS"))])
     runs = [([YES, X], [-np.vstack([X, X])]), ([NO, X], [-abs(X)])] * 2
-    assert_is_named_and_repaired(model, "onert", runs, "size a result differently", passes)
+    assert_is_named_and_repaired(model, "onert", runs, "size anew", passes)
 
 
 @needs_onert
-def test_branches_that_keep_an_unknown_size_need_no_repair():
+@pytest.mark.parametrize("passes", REPAIRS)
+def test_a_branch_does_not_keep_the_size_that_the_other_gave(passes):
     build = circle.GraphBuilder()
     condition = build.input("condition", (1,), "BOOL")
     x = build.input("x", (None, 3))
-    model = build.model(choice(build, condition, [x]), [subgraph([x], applying("NEG")), subgraph([x], applying("ABS"))])
-    assert errors(model, target="onert") == []
-    assert circle.optimize(model, target="onert").changes == {}
-    assert is_right(model, "onert", [([YES, X], [-X]), ([NO, X[:1]], [abs(X[:1])])])
+    branches = [subgraph([x], applying("NEG")), subgraph([x], applying("ABS"))]
+    model = build.model([build.op("NEG", *choice(build, condition, [x]))], branches)
+    runs = [([YES, X], [X]), ([NO, X[:1]], [-abs(X[:1])]), ([YES, X], [X])]
+    assert_is_named_and_repaired(model, "onert", runs, "size anew", passes)
 
 
 @needs_onert
@@ -211,7 +212,7 @@ def test_a_subgraph_that_a_repair_has_replaced_is_removed():
     ],
 )
 def test_a_loop_may_give_an_input_back_in_a_later_place(step, expected, passes):
-    assert_is_named_and_repaired(loop(step), "litert", [([np.int32([3]), X, Y], expected)], "later place", passes)
+    assert_is_named_and_repaired(loop(step), "litert", [([np.int32([3]), X, Y], expected)], "another place", passes)
 
 
 @pytest.mark.parametrize(
@@ -241,3 +242,91 @@ def test_a_subgraph_may_give_one_tensor_twice(opcode, passes):
     branches = [subgraph([x], lambda inner, x: [inner.op("NEG", x)] * 2) for _ in results[0].producer.subgraphs]
     model = build.model([build.op("SUB", results[0], build.op("TANH", results[1]))], branches)
     assert_is_named_and_repaired(model, "litert", [([X], [np.tanh(X) - X])], "one tensor twice", passes)
+
+
+def two_turns(values, like, step):
+    """A model whose outputs are `values`, a function of the builder, after two turns of `step`."""
+    build = circle.GraphBuilder()
+    start = build.constant(np.int32([0]))
+    like = [start, *like]
+    condition = subgraph(like, lambda inner, i, *_: [inner.op("LESS", i, 2)])
+    body = subgraph(like, lambda inner, i, *others: [inner.op("ADD", i, 1), *step(inner, *others)])
+    results = build.multi_op("WHILE", start, *values(build), like=like, cond_subgraph_index=1, body_subgraph_index=2)
+    return build.model(results[1:], [condition, body])
+
+
+def two_inputs(build):
+    return [build.input("x", SHAPE), build.input("y", SHAPE)]
+
+
+ANY_LENGTH = circle.Tensor("", shape=(None, 3))
+
+
+@pytest.mark.parametrize("passes", REPAIRS)
+def test_a_loop_may_move_a_value_that_grows(passes):
+    model = two_turns(two_inputs, [ANY_LENGTH] * 2, lambda inner, x, y: [y, inner.op("CONCATENATION", x, y)])
+    runs = [([X, Y], [np.vstack([X, Y]), np.vstack([Y, X, Y])])]
+    assert_is_named_and_repaired(model, "litert", runs, "another place", passes)
+
+
+@needs_onert
+def test_an_output_whose_size_is_proved_is_stored_with_that_size():
+    model = two_turns(two_inputs, [ANY_LENGTH] * 2, lambda inner, x, y: [x, inner.op("CONCATENATION", y, y)])
+    circle.optimize(model, [], target="onert")
+    assert [tensor.shape for tensor in model.graph.outputs] == [SHAPE, (1, 3)]
+    assert errors(model, target="onert") == []
+    assert is_right(model, "onert", [([X, Y], [X, np.vstack([Y] * 4)])])
+
+
+@pytest.mark.parametrize("passes", REPAIRS)
+def test_branches_may_agree_on_a_size_in_one_run_and_not_in_the_next(passes):
+    build = circle.GraphBuilder()
+    condition = build.input("condition", (1,), "BOOL")
+    x = build.input("x", (None, 3))
+    y = build.input("y", SHAPE)
+    first_row = subgraph([x], lambda inner, x: [inner.op("SLICE", x, [0, 0], [1, 3])])
+    (result,) = choice(build, condition, [x])
+    model = build.model([build.op("NEG", y), result], [subgraph([x], lambda _, x: [x]), first_row])
+    longer = normal(7, 3, seed=2)
+    runs = [([NO, X[:1], Y], [-Y, X[:1]]), ([NO, longer, Y], [-Y, longer[:1]])]
+    assert_is_named_and_repaired(model, "litert", runs, "from one run to the next", passes)
+
+
+@pytest.mark.parametrize("passes", REPAIRS)
+def test_a_branch_may_give_a_shape(passes):
+    build = circle.GraphBuilder()
+    x = build.input("x", (None, 37))
+    results = choice(build, YES, [x], like=[circle.Tensor("", circle.TensorType.INT32, (2,))])
+    branches = [subgraph([x], lambda inner, x: [inner.op("SHAPE", x, out_type="INT32")]) for _ in range(2)]
+    runs = [([normal(rows, 37)], [np.int32([rows, 37])]) for rows in (5, 9)]
+    assert_is_named_and_repaired(build.model(results, branches), "litert", runs, "shapes alone", passes)
+
+
+@pytest.mark.parametrize("passes", REPAIRS)
+@pytest.mark.parametrize(("shape", "body_index", "cause"), [((1, 1), 2, "rank above 1"), ((1,), 1, "same subgraph")])
+def test_a_condition_may_have_any_rank_and_may_be_the_body(shape, body_index, cause, passes):
+    build = circle.GraphBuilder()
+    flag = build.input("flag", shape, "BOOL")
+    results = build.multi_op("WHILE", flag, like=[flag], cond_subgraph_index=1, body_subgraph_index=body_index)
+    model = build.model(results, [subgraph([flag], applying("LOGICAL_NOT")) for _ in range(body_index)])
+    runs = [([np.full(shape, truth)], [np.full(shape, True)]) for truth in (True, False)]
+    assert_is_named_and_repaired(model, "litert", runs, cause, passes)
+
+
+@pytest.mark.parametrize("target", ["onert", "litert"])
+def test_a_signature_that_is_also_a_body_keeps_its_outputs(target):
+    model = two_turns(two_inputs, [ANY_LENGTH] * 2, lambda inner, x, y: [y, inner.op("CONCATENATION", x, y)])
+    body = model.graphs[2]
+    outputs = body.outputs
+    named = [[(tensor.name, tensor) for tensor in side] for side in (body.inputs, outputs)]
+    model.signatures.append(circle.Signature("step", body, *named))
+    assert circle.optimize(model, [], target=target).changes
+    assert body.outputs == outputs
+    assert errors(model) == []
+
+
+def test_a_loop_with_too_few_operands_is_left_alone():
+    model = loop(lambda build, x, y: [x, y])
+    call = model.graph.operators[0]
+    model.graph.rewire(call, call.inputs[:1], call.outputs)
+    assert "first-turn" not in circle.optimize(model, [], target="onert").changes

@@ -1,4 +1,4 @@
-"""What IF and WHILE do to the sizes of their values."""
+"""The operators that call subgraphs, and what they do to the sizes of their values."""
 
 from __future__ import annotations
 
@@ -20,7 +20,9 @@ def is_call(op: Operator) -> bool:
 
 
 def calls_of(model: Model) -> list[Operator]:
-    return list(filter(is_call, model.all_operators())) if len(model.graphs) > 1 else []
+    if len(model.graphs) == 1:  # The usual case, which needs no walk.
+        return []
+    return list(filter(is_call, model.all_operators()))
 
 
 def called_graphs(model: Model, callers: Collection[Graph]) -> set[Graph]:
@@ -30,10 +32,14 @@ def called_graphs(model: Model, callers: Collection[Graph]) -> set[Graph]:
     return {model.graphs[index] for index in model.called_by(op for graph in callers for op in graph.operators)}
 
 
-def giving_graphs(op: Operator, shapes: ModelShapes) -> list[Graph]:
-    """The subgraphs whose outputs become the operator's: both branches of an IF, and the body of a WHILE."""
+def reached_from(model: Model, graphs: set[Graph]) -> set[Graph]:
+    return graphs | called_graphs(model, graphs)
+
+
+def giving_graphs(model: Model, op: Operator) -> list[Graph]:
+    """The subgraphs whose outputs become the operator's: all that it has, but for the condition of a WHILE."""
     indices = op.subgraphs[1:] if op.opcode is Opcode.WHILE else op.subgraphs
-    return [shapes.model.graphs[index] for index in indices]
+    return [model.graphs[index] for index in indices]
 
 
 def is_read_by_a_call(tensor: Tensor) -> bool:
@@ -43,8 +49,8 @@ def is_read_by_a_call(tensor: Tensor) -> bool:
 def may_resize(op: Operator, position: int, shapes: ModelShapes) -> bool:
     """Whether the size of a result may depend on the branch that is taken, or on the number of turns."""
     shape = shapes.get(op.outputs[position])
-    graphs = giving_graphs(op, shapes)
-    if shape is None or not graphs or any(shapes.get(graph.outputs[position]) is None for graph in graphs):
+    graphs = giving_graphs(shapes.model, op)
+    if shape is None or not graphs or not all(_has_ranked_output(graph, position, shapes) for graph in graphs):
         return shape is None or None in shape
     for axis in (axis for axis, size in enumerate(shape) if size is None):
         sources = [_input_axes(graph, SizeOf(graph.outputs[position], axis), shapes) for graph in graphs]
@@ -53,6 +59,10 @@ def may_resize(op: Operator, position: int, shapes: ModelShapes) -> bool:
         if not set.intersection(*sources):
             return True
     return False
+
+
+def _has_ranked_output(graph: Graph, position: int, shapes: ModelShapes) -> bool:
+    return position < len(graph.outputs) and shapes.get(graph.outputs[position]) is not None
 
 
 def _input_axes(graph: Graph, size: SizeOf, shapes: ModelShapes) -> set[tuple[int, int]]:

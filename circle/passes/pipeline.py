@@ -43,11 +43,12 @@ class _Pipeline:
         if repeated:
             self._journal.warnings.append(f"the passes were still making changes after {_MOST_ROUNDS} rounds")
 
-    def close(self, passes: Sequence[Pass]) -> None:
-        """Run the policy's closing passes. What they add may need tidying by the others."""
+    def run_closing_passes(self, passes: Sequence[Pass]) -> None:
+        """What they add may need tidying by the other passes."""
         closing = self._policy.closing_passes(self._model)
         self._journal.add_passes(closing)
-        if any(map(self._run, closing)):
+        has_changed = [self._run(each) for each in closing]
+        if any(has_changed):
             self.run_until_stable([each for each in (*closing, *passes) if not each.once])
 
     def _run(self, each: Pass) -> bool:
@@ -90,7 +91,7 @@ def run_passes(model: Model, passes: Sequence[Pass], policy: Policy) -> Journal:
     operators = list(model.all_operators())
     pipeline.run_until_stable(every_pass)
     if list(model.all_operators()) != operators:
-        pipeline.close(every_pass)
+        pipeline.run_closing_passes(every_pass)
     journal.close(model)
     journal.warnings += policy.warnings(pipeline.facts, journal.changes())
     if journal.rewrite_count:

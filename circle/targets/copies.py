@@ -1,4 +1,4 @@
-"""Copies of any tensor, for a runtime that needs one at the border of a subgraph."""
+"""What the repairs at the borders of subgraphs are built from."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from circle.analysis.facts import Facts
 from circle.builder import Builder
-from circle.ir import Graph, Shape, Tensor, signature_of
+from circle.ir import Graph, Model, Shape, Tensor, signature_of
 from circle.ir.opcodes import Opcode
 from circle.schema import TensorType
 
@@ -21,18 +21,23 @@ class Copier(Builder):
     def plain_copy(self, x: Tensor) -> Tensor:
         """Its size is known before the run if that of `x` is."""
         shape = self._shapes.get(x)
-        if shape is not None and can_be_written(shape):
-            sizes = signature_of(shape)
-            return self.op(Opcode.RESHAPE, x, np.array(sizes, np.int32), like=self._like(x), new_shape=sizes)
+        if shape is not None and fits_a_constant_reshape(shape):
+            return self.in_shape(x, shape)
         wider = self.op(Opcode.EXPAND_DIMS, x, 0, like=self._like(x, before=(1,)))
         return self.op(Opcode.SQUEEZE, wider, like=self._like(x), squeeze_dims=[0])
 
-    def copy_sized_anew(self, x: Tensor) -> Tensor:
-        """Its size is known only in the run."""
+    def in_shape(self, x: Tensor, shape: Shape) -> Tensor:
+        sizes = signature_of(shape)
+        like = Tensor("", x.dtype, shape, quantization=x.quantization, has_rank=not shape)
+        return self.op(Opcode.RESHAPE, x, np.array(sizes, np.int32), like=like, new_shape=sizes)
+
+    def sizes_of(self, x: Tensor) -> Tensor:
         shape = self._shapes.get(x)
         like = Tensor("", TensorType.INT32, (None if shape is None else len(shape),))
-        sizes = self.op(Opcode.SHAPE, x, like=like, out_type=TensorType.INT32)
-        return self.op(Opcode.RESHAPE, x, sizes, like=self._like(x))
+        return self.op(Opcode.SHAPE, x, like=like, out_type=TensorType.INT32)
+
+    def reshaped_copy(self, x: Tensor, own_sizes: Tensor) -> Tensor:
+        return self.op(Opcode.RESHAPE, x, own_sizes, like=self._like(x))
 
     def twin(self, constant: Tensor) -> Tensor:
         """Another tensor with the same buffer."""
@@ -49,6 +54,16 @@ class Copier(Builder):
         return Tensor("", x.dtype, shape, quantization=x.quantization, has_rank=proved is not None and not shape)
 
 
-def can_be_written(shape: Shape) -> bool:
+def is_entered(model: Model, graph: Graph) -> bool:
+    """Whether the model's callers see the graph's outputs, so that no repair may replace one."""
+    return any(entry.graph is graph for entry in model.entry_points())
+
+
+def add_subgraph(model: Model, graph: Graph) -> int:
+    model.graphs.append(graph)
+    return len(model.graphs) - 1
+
+
+def fits_a_constant_reshape(shape: Shape) -> bool:
     """Whether a constant operand of a RESHAPE can say this shape."""
     return None not in shape or (shape.count(None) == 1 and 0 not in shape)

@@ -51,12 +51,21 @@ def _call(draft, inputs, like, **options):
     draft.finish(results, blurs=draft.odd())
 
 
+def _as_it_is(_, x):
+    return x
+
+
+def _sized_anew(build, x):
+    return build.op("RESHAPE", x, build.op("SHAPE", x, out_type="INT32"), like=x)
+
+
 @family("IF", _VALUES)
 def if_else(draft):
     x, like, grows = _value(draft)
     condition = draft.data(draft.any((), (1,)), kind="BOOL", constant=1)
-    first = _subgraph(draft, [x], lambda build, x: [_changed(build, x, grows)])
-    second = _subgraph(draft, [x], lambda build, x: [_changed(build, _changed(build, x))])
+    ending = draft.any(_as_it_is, _sized_anew)
+    first = _subgraph(draft, [x], lambda build, x: [ending(build, _changed(build, x, grows))])
+    second = _subgraph(draft, [x], lambda build, x: [ending(build, _changed(build, _changed(build, x)))])
     _call(draft, [condition, x], [like], then_subgraph_index=first, else_subgraph_index=second)
 
 

@@ -9,7 +9,7 @@ import circle
 from circle import TensorType
 from circle.runtime.runners import CrashedError, RefusedError, open_runner
 from circle.targets.forms.arithmetic import ONE_OF_ANOTHER_RANK
-from circle.targets.forms.calls import UNLIKE_BRANCHES
+from circle.targets.forms.calls import UNSIZED_RESULT
 from circle.targets.forms.general import LATE_SIZE, WRONG_STORED_SHAPE
 from circle.targets.forms.layers import CHANGING_PADDING, COMPUTED_IMAGE, COVERING_FILTER
 from circle.targets.forms.moving import GUESSED_SIZE
@@ -223,7 +223,7 @@ def _branches_sized_differently():
         return build.op("NEG", build.op("IF", [False], x, like=x, then_subgraph_index=1, else_subgraph_index=2))
 
     branches = (_reshaped_in_the_run((2, 3)), lambda build: build.op("NEG", _input(build, (2, 3))))
-    return Witness("IF", [UNLIKE_BRANCHES], draw, branches)
+    return Witness("IF", [UNSIZED_RESULT], draw, branches)
 
 
 def _covering_filter():

@@ -8,7 +8,7 @@ import random
 
 import numpy as np
 
-from random_graphs.dimensions import RUNS, Unknown, is_known, replaced
+from random_graphs.dimensions import RUNS, Unknown, is_known, replaced, size_in
 from random_graphs.growing import take, take_step
 from random_graphs.sketch import Sketch, UnsuitableError, Value
 
@@ -20,7 +20,9 @@ def take_control_step(sketch, seed):
     chance = random.Random(f"control {seed}")
     if chance.random() < 0.5 or sketch.depth == _MOST_DEPTH:
         return take_step(sketch, seed)
-    return take(sketch, chance.choice([branches, branches, loop, loop, loop, calls_of_two_sizes]), chance)
+    return take(
+        sketch, chance.choice([branches, branches, loop, loop, loop, calls_of_two_sizes, loop_of_two_sizes]), chance
+    )
 
 
 def _carried(sketch):
@@ -48,13 +50,15 @@ def _grown(sketch, parameters, steps):
 
 def _result_like(inner, x):
     alike = [value for value in inner.pool if (value.shape, value.dtype) == (x.shape, x.dtype)]
-    kind = inner.choose("latest", "latest", "any", "constant", "resized")
+    kind = inner.choose("latest", "latest", "any", "constant", "foreseen", "resized")
     if kind == "any":
         return inner.choose(*alike)
     if kind == "constant" and is_known(*x.shape):
         constant = inner.stored(inner.numbers(x.shape))
         inner.pool.append(inner.op("ADD", alike[-1], constant))
         return constant
+    if kind == "foreseen" and is_known(*x.shape):
+        return inner.op("ADD", inner.stored(inner.numbers(x.shape)), 1.0)
     result = inner.op("TANH", alike[-1])
     if kind == "resized" and x.shape:
         sizes = inner.op("SHAPE", result, shape=(x.rank,), dtype="INT32", out_type="INT32")
@@ -69,6 +73,10 @@ def _finish(inner, results):
 
 def _doubled(sketch, x):
     return sketch.op("CONCATENATION", x, x, shape=replaced(x.shape, 0, x.shape[0] * 2))
+
+
+def _first_row(sketch, x):
+    return sketch.op("GATHER", x, [0], shape=replaced(x.shape, 0, 1))
 
 
 def _condition(sketch):
@@ -87,20 +95,23 @@ def _condition(sketch):
 def branches(sketch):
     values = _carried(sketch)
     condition, truths = _condition(sketch)
-    # The branch, if any, that gives its first result twice as long.
-    growing = sketch.choose(None, None, None, True, False) if values[0].shape else None
+    # The branch, if any, that gives its first result another length.
+    resizing = sketch.choose(None, None, True, False) if values[0].shape else None
+    resized = sketch.choose(_doubled, _first_row)
     indices = {}
+    lengths = {}
     for name, truth in (("then_subgraph_index", True), ("else_subgraph_index", False)):
         inner = _grown(sketch, values, sketch.choose(0, 1, 2))
         results = [_result_like(inner, x) for x in values]
-        if truth is growing:
-            results[0] = _doubled(inner, results[0])
+        if truth is resizing:
+            results[0] = resized(inner, results[0])
+        lengths[truth] = results[0].shape[:1]
         indices[name] = _finish(inner, results)
     shapes = [x.shape for x in values]
-    if growing is not None:
-        factors = Unknown(tuple(1 + (truth is growing) for truth in truths))
-        shapes[0] = replaced(shapes[0], 0, shapes[0][0] * factors)
-    for _ in range(sketch.choose(1, 1, 2) if growing is None else 1):
+    if resizing is not None:
+        length = Unknown(tuple(size_in(run, *lengths[truths[run]]) for run in RUNS))
+        shapes[0] = replaced(shapes[0], 0, length)
+    for _ in range(sketch.choose(1, 1, 2) if resizing is None else 1):
         values = sketch.multi_op("IF", condition, *values, shapes=shapes, dtypes=["FLOAT32"] * len(shapes), **indices)
     return values
 
@@ -155,3 +166,29 @@ def calls_of_two_sizes(sketch):
     condition, _ = _condition(sketch)
     operands = [x, _doubled(sketch, x)]
     return [sketch.op("IF", condition, each, shape=each.shape, dtype="FLOAT32", **indices) for each in operands]
+
+
+def loop_of_two_sizes(sketch):
+    """Two values of different lengths that change places."""
+    x = sketch.pick(lambda shape: len(shape) > 0)
+    if x.unranked:
+        raise UnsuitableError
+    start = sketch.stored(np.array(0, np.int32))
+    limit, turns = _limit(sketch)
+    any_size = Value(x.tensor, replaced(x.shape, 0, Unknown((1, 1))), exact=False)
+    parameters = [start, limit, any_size, any_size]
+    condition = _grown(sketch, parameters, steps=0)
+    _finish(condition, [condition.op("LESS", *condition.parameters[:2], dtype="BOOL")])
+    body = _grown(sketch, parameters, steps=0)
+    counter, bound, first, second = body.parameters
+    swapped = [body.op("TANH", each) if sketch.maybe() else each for each in (second, first)]
+    _finish(body, [body.op("ADD", counter, 1), bound, *swapped])
+
+    values = [x, _first_row(sketch, x)]
+    shapes = [(), ()]
+    for position in range(2):
+        sizes = [size_in(run, values[(position + turns[run]) % 2].shape[0]) for run in RUNS]
+        shapes.append(replaced(x.shape, 0, Unknown(tuple(sizes))))
+    indices = {"cond_subgraph_index": condition.index, "body_subgraph_index": body.index}
+    dtypes = [each.dtype for each in parameters]
+    return sketch.multi_op("WHILE", start, limit, *values, shapes=shapes, dtypes=dtypes, **indices)[2:]

@@ -9,6 +9,7 @@
 3. With no target, no passes make onert wrong in silence.
 """
 
+import dataclasses
 import sys
 from collections import Counter
 
@@ -16,6 +17,7 @@ import click
 import numpy as np
 
 import circle
+from circle.analysis.effects import own_state
 from circle.ir import copy_model
 from circle.runtime.runners import CrashedError, RefusedError, open_runner
 from random_graphs.cases import generate
@@ -35,6 +37,14 @@ EMPTY = "not judged: an unknown dimension turns out to be 0"
 
 class BreachError(Exception):
     pass
+
+
+def _in_one_session(case):
+    """A runtime may keep what it planned for earlier sizes, so a model with no state gets all runs, back and forth."""
+    if any(map(own_state, case.model.all_operators())):
+        return case
+    first, second = case.sessions
+    return dataclasses.replace(case, sessions=[first + second + first])
 
 
 def _outputs(model, sessions, runtime):
@@ -78,6 +88,7 @@ def _is_passed(model, runtime):
 
 def judge(case, seed, runtime):
     """What became of the case, such as "refused, then right". It raises `BreachError`."""
+    case = _in_one_session(case)
     expected = on_interpreter(case.model, case.sessions)
     if not all(np.isfinite(array).all() for outputs in expected for array in outputs):
         return NOT_FINITE

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from circle.analysis.calls import giving_graphs, may_resize
+from circle.analysis.calls import giving_graphs
 from circle.analysis.shapes import ModelShapes
 from circle.ir import Operator, Tensor
 from circle.ir.opcodes import Opcode
@@ -12,7 +12,7 @@ from circle.targets.forms.sizing import ComputedSizes, has_computed_size
 from circle.targets.forms.subject import Subject
 from circle.targets.forms.types import kind_of
 
-UNLIKE_BRANCHES = "branches that size a result differently"
+UNSIZED_RESULT = "a result of varying size that a branch does not size anew"
 
 
 def call_traits(subject: Subject) -> Iterator[str]:
@@ -20,23 +20,24 @@ def call_traits(subject: Subject) -> Iterator[str]:
     yield from (f"a value of {kind_of(tensor)}" for tensor in (*op.operands, *op.outputs))
     if any(None in subject.shape_of(tensor) for tensor in op.outputs):
         yield "a result whose size varies"
-    if unlike_results(op, subject.shapes):
-        yield UNLIKE_BRANCHES
+    if unsized_results(op, subject.shapes):
+        yield UNSIZED_RESULT
 
 
-def unlike_results(op: Operator, shapes: ModelShapes) -> list[int]:
-    """The results of an IF that its first branch does not size as the second needs, and that not both size anew."""
+def unsized_results(op: Operator, shapes: ModelShapes) -> list[int]:
+    """The results of an IF that may keep the size that the other branch, or an earlier run, gave them."""
     if op.opcode is not Opcode.IF or not op.subgraphs:
         return []
-    first, second = giving_graphs(op, shapes)
+    first, second = giving_graphs(shapes.model, op)
     if not len(first.outputs) == len(second.outputs) == len(op.outputs):
         return []
-    unlike = []
+    unsized = []
     for position, pair in enumerate(zip(first.outputs, second.outputs, strict=True)):
-        is_unsettled = may_resize(op, position, shapes) or ComputedSizes.of(shapes).has(pair[0])
+        shape = shapes.get(op.outputs[position])
+        is_unsettled = shape is None or None in shape or ComputedSizes.of(shapes).has(pair[0])
         if is_unsettled and not all(map(is_sized_anew, pair)):
-            unlike.append(position)
-    return unlike
+            unsized.append(position)
+    return unsized
 
 
 def is_sized_anew(tensor: Tensor) -> bool:

@@ -80,7 +80,7 @@ class LateSizes:
         op = tensor.producer
         if op and not tensor.is_variable:
             sources += op.operands
-            sources += [output for graph in giving_graphs(op, self._shapes) for output in graph.outputs]
+            sources += [output for graph in giving_graphs(self._shapes.model, op) for output in graph.outputs]
         return sources
 
     def _is_open(self, tensor: Tensor) -> bool:
@@ -129,7 +129,7 @@ class ComputedSizes(LateSizes):
         """An IF keeps its values apart, and its first branch sizes its results. A WHILE spreads one to all."""
         op = tensor.producer
         if op and op.opcode is Opcode.IF and op.subgraphs:
-            first_branch = giving_graphs(op, self._shapes)[0]
+            first_branch = giving_graphs(self._shapes.model, op)[0]
             return [inner for outer, inner in zip(op.outputs, first_branch.outputs, strict=False) if outer is tensor]
         callers = self._callers.get(tensor)
         if callers and all(caller.opcode is Opcode.IF for caller in callers):
@@ -137,7 +137,7 @@ class ComputedSizes(LateSizes):
         return super()._sources(tensor)
 
     def _arguments_for(self, parameter: Tensor, choice: Operator) -> Iterator[Tensor]:
-        for branch in giving_graphs(choice, self._shapes):
+        for branch in giving_graphs(self._shapes.model, choice):
             pairs = zip(branch.inputs, choice.operands[1:], strict=False)
             yield from (outer for inner, outer in pairs if inner is parameter)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from circle.analysis.facts import Facts
 from circle.analysis.shapes import ModelShapes
 from circle.files.capacity import beyond_format
 from circle.ir import Model, Operator
@@ -11,9 +12,13 @@ from circle.ir.opcodes import Opcode
 from circle.ops import declaration_of
 from circle.rewrite.rules import Pass
 from circle.targets.decompositions import decompose_instance_norm, decompose_rms_norm, decompose_rope
-from circle.targets.litert.subgraphs import MEND_SUBGRAPHS, subgraph_faults
+from circle.targets.litert.foreseen import DELAY_RESULTS, delays_a_result, foreseen_faults
+from circle.targets.litert.idle import REMOVE_IDLE, idle_faults
+from circle.targets.litert.outputs import COPY_OUTPUTS, output_faults
+from circle.targets.litert.resizing import HIDE_SIZES, hides_a_size, resizing_faults
 from circle.targets.measured import litert
 from circle.targets.repairs.search import repairing_rule
+from circle.targets.sharing import OWN_SUBGRAPHS, sharing_faults
 from circle.targets.table import Table
 from circle.targets.target import Target, Verdict
 
@@ -33,7 +38,15 @@ def _model_faults(model: Model, shapes: ModelShapes) -> Iterator[str]:
     for part in beyond_format(model, "tflite"):
         if not part.startswith("the operator "):
             yield f"litert reads only TFLite, which cannot hold {part}"
-    yield from subgraph_faults(model, shapes)
+    yield from sharing_faults("litert", model, shapes)
+    yield from output_faults(model, shapes)
+    yield from resizing_faults(model, shapes)
+    yield from foreseen_faults(model)
+    yield from idle_faults(model)
+
+
+def _is_needed_copy(facts: Facts, op: Operator) -> bool:
+    return hides_a_size(facts, op) or delays_a_result(op)
 
 
 def _why_fragile(model: Model) -> str | None:
@@ -60,10 +73,15 @@ LITERT = Target(
     reads_external_buffers=True,
     passes=[
         *LOWERING,
-        MEND_SUBGRAPHS,
+        OWN_SUBGRAPHS,
+        COPY_OUTPUTS,
+        HIDE_SIZES,
+        DELAY_RESULTS,
+        REMOVE_IDLE,
         Pass("repair", "repaired {} operator(s) for litert", "", _REPAIRS),
     ],
     model_faults=_model_faults,
+    is_needed_copy=_is_needed_copy,
     why_fragile=_why_fragile,
     repairs=_REPAIRS,
 )

@@ -410,11 +410,11 @@ HARD_SWISH
 
 IF
   computes: any type
-  also with: a result whose size varies; a scalar result; a size that is known only in the run; a value of BOOL; a value
-    of FLOAT32; a value of INT32; a value of INT64; a value of scaled INT16; a value of scaled INT8; a value of scaled
-    UINT8; a wrong stored shape; an empty operand; an empty result; an unknown dimension; branches that size a result
-    differently; constant condition; constant operand; of rank 0; of rank 1; of rank 2; of rank 3; of rank 4; of rank 5
-    or more; only constants
+  also with: a result of varying size that a branch does not size anew; a result whose size varies; a scalar result; a
+    size that is known only in the run; a value of BOOL; a value of FLOAT32; a value of INT32; a value of INT64; a value
+    of scaled INT16; a value of scaled INT8; a value of scaled UINT8; a wrong stored shape; an empty operand; an empty
+    result; an unknown dimension; constant condition; constant operand; of rank 0; of rank 1; of rank 2; of rank 3; of
+    rank 4; of rank 5 or more; only constants
 
 L2_NORMALIZATION
   computes: FLOAT32; scaled INT8; scaled UINT8

@@ -4,7 +4,7 @@ from circle.ir.opcodes import Opcode
 from circle.rewrite.rules import Pass
 from circle.schema import RoPEMode
 from circle.targets.inlining import INLINE_COMPOSITES
-from circle.targets.onert import loading, loops, outputs, signatures
+from circle.targets.onert import branches, loading, loops, outputs, signatures, unreached
 from circle.targets.onert.judging import judge
 from circle.targets.onert.precautions import SAFE_CALLS, Precautions, is_needed_copy
 from circle.targets.onert.rope import REPAIR_ROPE, safe_spelling
@@ -19,10 +19,11 @@ ONERT = Target(
     reads_external_buffers=False,
     passes=[
         INLINE_COMPOSITES,
-        signatures.UNREACHED,
+        unreached.REMOVE_UNREACHED,
         loading.UNUSED,
         loops.FIRST_TURN,
         *SAFE_CALLS,
+        branches.SIZE_BRANCHES,
         REPAIR_ROPE,
         Pass("repair", "repaired {} operator(s) for onert", "", _REPAIRS),
         signatures.STORED_SHAPES,

@@ -10,12 +10,13 @@ from circle.ir import Graph, Model, Tensor, signature_of, stored_shape_of
 from circle.rewrite.dead_code import remove_unused
 from circle.rewrite.rules import Pass
 from circle.schema import TensorType
-from circle.targets.onert.branches import branch_faults
 from circle.targets.onert.judging import judge
 from circle.targets.onert.loops import loop_faults
 from circle.targets.onert.outputs import output_faults
 from circle.targets.onert.readers import reader_faults
 from circle.targets.onert.signatures import signature_faults
+from circle.targets.onert.unreached import unreached_faults
+from circle.targets.sharing import sharing_faults
 
 # A flatbuffer holds 2 GiB, of which this much is left for all but the weights.
 _MOST_WEIGHT_BYTES = (1 << 31) - (1 << 24)
@@ -49,7 +50,8 @@ def _misread_shapes(model: Model) -> list[Tensor]:
 def model_faults(model: Model, shapes: ModelShapes) -> Iterator[str]:
     yield from signature_faults(model, shapes)
     yield from reader_faults(model)
-    yield from branch_faults(model, shapes)
+    yield from unreached_faults(model, shapes)
+    yield from sharing_faults("onert", model, shapes)
     yield from loop_faults(model, shapes)
     yield from output_faults(model, shapes)
     if not model.external_buffers and model.weight_bytes() > _MOST_WEIGHT_BYTES:

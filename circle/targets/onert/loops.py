@@ -18,6 +18,7 @@ from circle.ir.copying import copy_graph
 from circle.ir.opcodes import Opcode
 from circle.rewrite.rules import Pass
 from circle.schema import TensorType
+from circle.targets.copies import add_subgraph
 
 
 def _doubtful_loops(model: Model, shapes: ModelShapes) -> list[Operator]:
@@ -39,7 +40,7 @@ def _add_first_turns(facts: Facts) -> list[str]:
 
 def _can_be_turned(facts: Facts, loop: Operator) -> bool:
     condition = facts.model.graphs[loop.option("cond_subgraph_index")]
-    if len(condition.outputs) != 1 or len(condition.inputs) != len(loop.outputs):
+    if len(condition.outputs) != 1 or not len(condition.inputs) == len(loop.operands) == len(loop.outputs):
         return False
     # All callers of a subgraph share its state; a copy of it would not.
     return not any(state_of(facts.model, op) for op in condition.operators)
@@ -49,11 +50,11 @@ def _test_in_the_body(model: Model, loop: Operator) -> None:
     """`while test(x): x = step(x)` becomes `while goes_on: goes_on = test(x); x = step(x) if goes_on else x`."""
     condition_index, step_index = loop.subgraphs
     condition = model.graphs[condition_index]
-    rest_index = _added(model, _giving_back(condition.inputs))
-    body = _testing_body(condition, step_index, rest_index)
+    rest_index = add_subgraph(model, _giving_back(condition.inputs))
+    body = _new_body(condition, step_index, rest_index)
     indices = {
-        "cond_subgraph_index": _added(model, _testing_the_flag(body.inputs)),
-        "body_subgraph_index": _added(model, body),
+        "cond_subgraph_index": add_subgraph(model, _new_condition(body.inputs)),
+        "body_subgraph_index": add_subgraph(model, body),
     }
     graph = next(graph for graph in model.graphs if loop in graph)
     build = Builder(graph, Specs())
@@ -62,7 +63,7 @@ def _test_in_the_body(model: Model, loop: Operator) -> None:
     loop.options = loop.options and loop.options.replace(**indices)
 
 
-def _testing_body(condition: Graph, step_index: int, rest_index: int) -> Graph:
+def _new_body(condition: Graph, step_index: int, rest_index: int) -> Graph:
     body = copy_graph(condition).graph
     body.name = "turn"
     values = body.inputs
@@ -85,15 +86,10 @@ def _giving_back(parameters: Sequence[Tensor]) -> Graph:
     return graph
 
 
-def _testing_the_flag(parameters: Sequence[Tensor]) -> Graph:
+def _new_condition(parameters: Sequence[Tensor]) -> Graph:
     build = GraphBuilder("goes_on")
     values = [build.graph.add_input(tensor.copy()) for tensor in parameters]
     return build.finish([build.op(Opcode.GREATER, values[-1], 0)])
-
-
-def _added(model: Model, graph: Graph) -> int:
-    model.graphs.append(graph)
-    return len(model.graphs) - 1
 
 
 FIRST_TURN = Pass(

@@ -10,20 +10,21 @@ from collections.abc import Iterator
 from circle.analysis.calls import calls_of, giving_graphs
 from circle.analysis.facts import Facts
 from circle.analysis.shapes import ModelShapes
-from circle.ir import Graph, Model, Tensor
+from circle.ir import Graph, Model, Shape, Tensor
 from circle.ir.opcodes import Opcode
+from circle.ops.shapes import compatible, refined
 from circle.rewrite.rules import Pass
-from circle.targets.copies import Copier
+from circle.targets.copies import Copier, is_entered
 from circle.targets.forms.sizing import ComputedSizes
 
 
 def _unsized_outputs(model: Model, shapes: ModelShapes) -> dict[Tensor, Graph]:
-    unknown = dict.fromkeys(model.graph.outputs, model.graph)
+    planned = dict.fromkeys(model.graph.outputs, model.graph)
     for call in calls_of(model):
-        for graph in giving_graphs(call, shapes):
-            # An input that is given back is copied, and the size of that copy is planned too.
-            unknown |= {tensor: graph for tensor in graph.outputs if call.opcode is Opcode.WHILE or tensor.is_input}
-    return {tensor: graph for tensor, graph in unknown.items() if _is_unsized(tensor, shapes)}
+        for graph in giving_graphs(model, call):
+            # Of a branch, onert plans only the copy that it makes of an input that is given back.
+            planned |= {tensor: graph for tensor in graph.outputs if call.opcode is Opcode.WHILE or tensor.is_input}
+    return {tensor: graph for tensor, graph in planned.items() if _is_unsized(tensor, shapes)}
 
 
 def _is_unsized(tensor: Tensor, shapes: ModelShapes) -> bool:
@@ -36,23 +37,36 @@ def output_faults(model: Model, shapes: ModelShapes) -> Iterator[str]:
 
 
 def _state_output_sizes(facts: Facts) -> list[str]:
-    unsized = _unsized_outputs(facts.model, facts.shapes)
-    for tensor, graph in unsized.items():
+    changed = []
+    for tensor, graph in _unsized_outputs(facts.model, facts.shapes).items():
+        if tensor.is_input and is_entered(facts.model, graph):
+            continue
+        proved = facts.shapes.get(tensor)
         output = _copied_out(facts, graph, tensor) if tensor.is_input else tensor
-        output.shape = tuple([1 if size is None else size for size in output.shape])
-    return [tensor.name for tensor in unsized]
+        output.shape = _stated(tensor.shape, proved)
+        changed.append(tensor.name)
+    return changed
+
+
+def _stated(stored: Shape, proved: Shape | None) -> Shape:
+    """Each unknown size becomes the proved one, or else 1."""
+    fillers = proved if proved is not None and compatible(proved, stored) else stored
+    return tuple([1 if size is None else size for size in refined(stored, fillers)])
 
 
 def _copied_out(facts: Facts, graph: Graph, tensor: Tensor) -> Tensor:
     """An input keeps its unknown dimensions, so the output becomes another tensor."""
-    copy = Copier(facts, graph).plain_copy(tensor)
-    graph.set_interface(graph.inputs, [copy if output is tensor else output for output in graph.outputs])
+    copier = Copier(facts, graph)
+    copy = copier.plain_copy(tensor)
+    for position, output in enumerate(graph.outputs):
+        if output is tensor:
+            copier.replace_output(position, copy)
     return copy
 
 
 OUTPUT_SIZES = Pass(
     "state-output-sizes",
-    "stored 1 for the unknown sizes of {} output(s)",
+    "stored a number for the unknown sizes of {} output(s)",
     "",
     whole_model=_state_output_sizes,
     restructures=True,

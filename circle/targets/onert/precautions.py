@@ -10,23 +10,24 @@ from circle.analysis.shapes import ModelShapes
 from circle.ir import Model, Operator
 from circle.ir.opcodes import Opcode
 from circle.rewrite.rules import Edit, Pass, Policy
-from circle.targets.onert.branches import OWN_SUBGRAPHS, SIZE_BRANCHES, branch_faults, sizes_a_branch
+from circle.targets.onert.branches import sizes_a_branch
 from circle.targets.onert.judging import TABLE, judge
 from circle.targets.onert.loops import loop_faults
 from circle.targets.onert.outputs import output_faults
 from circle.targets.onert.readers import SEPARATE_READERS, reader_faults, separates_readers
 from circle.targets.onert.rope import GUARD_ROPE, safe_spelling
 from circle.targets.onert.signatures import signature_faults
+from circle.targets.sharing import OWN_SUBGRAPHS, sharing_faults
 from circle.targets.target import new_verdicts
 
 _MOST_NAMED = 4
 _ADVICE = "--target onert makes only what it computes rightly, and repairs what it can"
 # Without these, a model may be right only by the luck of its order and its sizes, which any rewrite can end.
-SAFE_CALLS = (OWN_SUBGRAPHS, SIZE_BRANCHES, SEPARATE_READERS)
+SAFE_CALLS = (OWN_SUBGRAPHS, SEPARATE_READERS)
 
 
 def is_needed_copy(facts: Facts, op: Operator) -> bool:
-    return separates_readers(op) or sizes_a_branch(op, facts.shapes)
+    return separates_readers(op) or sizes_a_branch(facts.model, op)
 
 
 class Precautions(Policy):
@@ -57,7 +58,7 @@ class Precautions(Policy):
         faults = {op: verdict for op, verdict in verdicts.items() if verdict and not verdict.is_untested}
         for reason, count in Counter(verdict.reason for verdict in faults.values() if verdict.is_wrong).items():
             yield f"{reason}; the model has {count}. {_ADVICE}"
-        for reason in [*reader_faults(model), *branch_faults(model, facts.shapes)][:1]:
+        for reason in [*reader_faults(model), *sharing_faults("onert", model, facts.shapes)][:1]:
             yield f"{reason}. {_ADVICE}"
         yield from _refusal(facts, {op: verdict.reason for op, verdict in faults.items() if not verdict.is_wrong})
 

@@ -1,8 +1,8 @@
 """Tensors that both a call and a plain operator read.
 
 onert runs calls in one back end and all else in another. Each plans its memory as if it had the only readers, so a
-tensor may be overwritten before the other has read it. Of the constants that both need, the second is given one copy,
-which stands for them all.
+tensor may be overwritten before the other has read it. And it copies a constant that both back ends need, but then uses
+that one copy for every such constant.
 """
 
 from __future__ import annotations
@@ -22,7 +22,9 @@ def _plain_readers(tensor: Tensor) -> list[Operator]:
 
 
 def _arguments(model: Model, graph: Graph) -> list[Tensor]:
-    calls = [op for op in graph.operators if is_call(op)] if len(model.graphs) > 1 else []
+    if len(model.graphs) == 1:  # The usual case, which needs no walk.
+        return []
+    calls = filter(is_call, graph.operators)
     return list(dict.fromkeys(tensor for op in calls for tensor in op.operands))
 
 

@@ -1,36 +1,25 @@
-"""onert infers shapes only from the main graph on. In any other graph it believes what the file stores."""
+"""onert infers shapes only from the main graph on. In any other signature it believes what the file stores."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from circle.analysis.calls import called_graphs
+from circle.analysis.calls import reached_from
 from circle.analysis.facts import Facts
 from circle.analysis.shapes import ModelShapes
 from circle.ir import Graph, Model, Operator, Tensor
-from circle.rewrite.dead_code import remove_subgraphs
 from circle.rewrite.rules import Pass
 from circle.targets.forms.sizing import LateSizes
-from circle.targets.onert.judging import judge
 
 _LATE = "onert cannot size the tensors of any signature but the first in the run (--input-shape pins them)"
-
-
-def _reached_from(model: Model, graphs: set[Graph]) -> set[Graph]:
-    return graphs | called_graphs(model, graphs)
 
 
 def _uninferred_graphs(model: Model) -> list[Graph]:
     others = {each.graph for each in model.signatures} - {model.graph}
     if not others:
         return []
-    uninferred = _reached_from(model, others) - _reached_from(model, {model.graph})
+    uninferred = reached_from(model, others) - reached_from(model, {model.graph})
     return [graph for graph in model.graphs if graph in uninferred]
-
-
-def _unreached_graphs(model: Model) -> list[Graph]:
-    reached = _reached_from(model, {entry.graph for entry in model.entry_points()})
-    return [graph for graph in model.graphs if graph not in reached]
 
 
 def _computed(graph: Graph) -> list[Tensor]:
@@ -43,17 +32,12 @@ def _has_late_sizes(graph: Graph, shapes: ModelShapes) -> bool:
 
 def _wrongly_stored(graph: Graph, shapes: ModelShapes) -> list[Tensor]:
     wrong = [tensor for tensor in (*graph.inputs, *_computed(graph)) if tensor.shape != shapes.get(tensor)]
-    return [] if wrong and _has_late_sizes(graph, shapes) else wrong
-
-
-def _has_doubtful_shapes(graph: Graph, shapes: ModelShapes) -> bool:
-    tensors = (*graph.inputs, *_computed(graph))
-    return any(None in tensor.shape or tensor.shape != shapes.get(tensor) for tensor in tensors)
+    if wrong and _has_late_sizes(graph, shapes):
+        return []  # No stored shape could be right.
+    return wrong
 
 
 def signature_faults(model: Model, shapes: ModelShapes) -> Iterator[str]:
-    if any(_has_doubtful_shapes(graph, shapes) for graph in _unreached_graphs(model)):
-        yield "onert may refuse the stored shapes of a subgraph that nothing calls"
     graphs = _uninferred_graphs(model)
     if any(_has_late_sizes(graph, shapes) for graph in graphs):
         yield _LATE
@@ -80,22 +64,4 @@ def _store_proved_shapes(facts: Facts) -> list[str]:
     return [tensor.name for tensor in inner]
 
 
-def _remove_unreached(facts: Facts) -> list[str]:
-    """They go all or none, since one may call another."""
-    graphs = _unreached_graphs(facts.model)
-    shapes = facts.shapes
-    has_faulty_operator = any(judge(op, shapes) for graph in graphs for op in graph.operators)
-    if not has_faulty_operator and not any(_has_doubtful_shapes(graph, shapes) for graph in graphs):
-        return []
-    remove_subgraphs(facts.model, set(graphs))
-    return [graph.name or "" for graph in graphs]
-
-
-UNREACHED = Pass(
-    "remove-unreached",
-    "removed {} subgraph(s) that nothing calls",
-    "",
-    whole_model=_remove_unreached,
-    restructures=True,
-)
 STORED_SHAPES = Pass("store-shapes", "corrected {} stored shape(s)", "", whole_model=_store_proved_shapes)

@@ -15,7 +15,7 @@ from circle.rewrite.build import Build
 from circle.rewrite.scope import require
 from circle.schema import ActivationFunctionType as Activation
 from circle.schema import TensorType
-from circle.targets.copies import can_be_written
+from circle.targets.copies import fits_a_constant_reshape
 from circle.targets.forms.general import USUAL_RANKS
 from circle.targets.forms.special import LAYERS
 from circle.targets.repairs.parts import (
@@ -82,7 +82,7 @@ def _plain_options(build: Build, op: Operator) -> dict[str, Any]:
 @repair("RESHAPE SQUEEZE EXPAND_DIMS")
 def to_proved_shape(build: Build, op: Operator) -> Tensor:
     shape = build.scope.shape(op.outputs[0])
-    require(can_be_written(shape), "its shape cannot be written down")
+    require(fits_a_constant_reshape(shape), "its shape cannot be written down")
     return build.reshape_operator(op.operands[0], shape)
 
 

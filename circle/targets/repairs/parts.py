@@ -17,7 +17,7 @@ from circle.rewrite.build import Build
 from circle.rewrite.scope import Declined, require
 from circle.schema import ActivationFunctionType as Activation
 from circle.schema import TensorType
-from circle.targets.copies import can_be_written
+from circle.targets.copies import fits_a_constant_reshape
 
 
 def of_type(dtype: TensorType) -> Tensor:
@@ -130,7 +130,7 @@ def row_numbers(build: Build, indices: Tensor, shape: Shape) -> Tensor:
 
 def copy_of(build: Build, x: Tensor) -> Tensor:
     shape = build.scope.shape(x)
-    if can_be_written(shape):
+    if fits_a_constant_reshape(shape):
         return build.reshape_operator(x, shape)
     return build.op(Opcode.RESHAPE, x, build.op(Opcode.SHAPE, x, out_type=TensorType.INT32))
 

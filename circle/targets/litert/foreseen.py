@@ -1,0 +1,68 @@
+"""Results of subgraphs that follow from constants and shapes alone.
+
+LiteRT may work one out as it prepares the subgraph, and then never hands it to the caller.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from circle.analysis.calls import giving_graphs
+from circle.analysis.facts import Facts
+from circle.ir import Graph, Model, Operator, Tensor, dtypes
+from circle.ir.opcodes import Opcode
+from circle.rewrite.rules import Pass
+from circle.schema import TensorType
+from circle.targets.copies import Copier, is_entered
+
+# LiteRT leaves these to the run, and each gives x for (x, x).
+_UNFORESEEN = (Opcode.MAXIMUM, Opcode.LOGICAL_OR)
+
+
+def _foreseen_tensors(graph: Graph) -> set[Tensor]:
+    foreseen: set[Tensor] = set()
+    for op in graph.running_order():
+        if op.subgraphs or not op.operands or op.opcode in _UNFORESEEN:
+            continue
+        reads_no_values = op.opcode in (Opcode.SHAPE, Opcode.RANK)
+        if reads_no_values or all(tensor.is_constant or tensor in foreseen for tensor in op.operands):
+            foreseen.update(op.outputs)
+    return foreseen
+
+
+def _foreseen_outputs(model: Model) -> Iterator[tuple[Graph, int]]:
+    graphs = [
+        graph for op in model.all_operators() if op.opcode is not Opcode.WHILE for graph in giving_graphs(model, op)
+    ]
+    for graph in dict.fromkeys(graphs):
+        foreseen = _foreseen_tensors(graph)
+        yield from ((graph, position) for position, tensor in enumerate(graph.outputs) if tensor in foreseen)
+
+
+def foreseen_faults(model: Model) -> Iterator[str]:
+    for graph, position in _foreseen_outputs(model):
+        name = graph.outputs[position].name
+        yield f"litert may lose '{name}', a subgraph's result that follows from constants and shapes alone"
+
+
+def delays_a_result(op: Operator) -> bool:
+    return op.opcode in _UNFORESEEN and op.outputs[0].is_output and len(set(op.inputs)) == 1
+
+
+def _delay_results(facts: Facts) -> list[str]:
+    delayed = []
+    for graph, position in list(_foreseen_outputs(facts.model)):
+        result = graph.outputs[position]
+        is_number = result.dtype in dtypes.FLOATS or result.dtype in dtypes.INTEGERS
+        if is_entered(facts.model, graph) or not (is_number or result.dtype is TensorType.BOOL):
+            continue
+        copier = Copier(facts, graph)
+        opcode = Opcode.MAXIMUM if is_number else Opcode.LOGICAL_OR
+        copier.replace_output(position, copier.op(opcode, result, result, like=result))
+        delayed.append(result.name)
+    return delayed
+
+
+DELAY_RESULTS = Pass(
+    "delay-results", "left {} result(s) of subgraphs to the run", "", whole_model=_delay_results, restructures=True
+)
