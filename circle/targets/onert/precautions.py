@@ -10,7 +10,7 @@ from circle.analysis.shapes import ModelShapes
 from circle.ir import Model, Operator
 from circle.ir.opcodes import Opcode
 from circle.rewrite.rules import Edit, Pass, Policy
-from circle.targets.onert.branches import sizes_a_branch
+from circle.targets.onert.branches import keeping_computed_sizes, sizes_a_branch
 from circle.targets.onert.judging import TABLE, judge
 from circle.targets.onert.loops import loop_faults
 from circle.targets.onert.outputs import output_faults
@@ -35,9 +35,9 @@ class Precautions(Policy):
         self.passes = [GUARD_ROPE]
         self.spellings = {Opcode.ROPE: safe_spelling}
 
-    def closing_passes(self, model: Model) -> Sequence[Pass]:
-        is_refused = any(TABLE.lacks(kind) for kind in {op.kind for op in model.all_operators()})
-        return () if is_refused else SAFE_CALLS
+    def closing_passes(self, facts: Facts) -> Sequence[Pass]:
+        is_refused = any(TABLE.lacks(kind) for kind in {op.kind for op in facts.model.all_operators()})
+        return () if is_refused else (*SAFE_CALLS, keeping_computed_sizes(facts))
 
     def relies_on(self, facts: Facts, op: Operator) -> bool:
         return is_needed_copy(facts, op)
