@@ -13,6 +13,7 @@ from circle.rewrite.rules import Pass
 from circle.targets.copies import Copier, is_entered
 from circle.targets.forms.calls import is_sized_anew, unsized_results
 from circle.targets.forms.sizing import ComputedSizes
+from circle.targets.onert.signatures import repairable_calls
 
 
 def sizes_a_branch(model: Model, op: Operator) -> bool:
@@ -33,10 +34,11 @@ def _ends_a_branch(model: Model, op: Operator) -> bool:
 
 
 def _computed_results(facts: Facts) -> set[Tensor]:
-    """The results of calls that the first branch, or the body, sizes in the run."""
+    """The results of calls that a subgraph sizes in the run."""
     results: set[Tensor] = set()
     for op in calls_of(facts.model):
-        pairs = zip(op.outputs, giving_graphs(facts.model, op)[0].outputs, strict=False)
+        graphs = giving_graphs(facts.model, op)
+        pairs = [pair for graph in graphs for pair in zip(op.outputs, graph.outputs, strict=False)]
         results.update(outer for outer, inner in pairs if ComputedSizes.of(facts.shapes).has(inner))
     return results
 
@@ -44,7 +46,7 @@ def _computed_results(facts: Facts) -> set[Tensor]:
 def _size_in_both_branches(facts: Facts, only: Container[Tensor] | None = None) -> list[str]:
     model = facts.model
     unsized = {}
-    for op in calls_of(model):
+    for op in repairable_calls(facts):
         positions = unsized_results(op, facts.shapes)
         unsized[op] = [position for position in positions if only is None or op.outputs[position] in only]
     changed = []

@@ -19,20 +19,21 @@ from circle.ir.opcodes import Opcode
 from circle.rewrite.rules import Pass
 from circle.schema import TensorType
 from circle.targets.copies import add_subgraph
+from circle.targets.onert.signatures import repairable_calls
 
 
-def _doubtful_loops(model: Model, shapes: ModelShapes) -> list[Operator]:
-    return [op for op in calls_of(model) if op.opcode is Opcode.WHILE and not must_turn(op, shapes)]
+def _doubtful_loops(calls: Sequence[Operator], shapes: ModelShapes) -> list[Operator]:
+    return [op for op in calls if op.opcode is Opcode.WHILE and not must_turn(op, shapes)]
 
 
 def loop_faults(model: Model, shapes: ModelShapes) -> Iterator[str]:
-    for op in _doubtful_loops(model, shapes):
+    for op in _doubtful_loops(calls_of(model), shapes):
         yield f"onert refuses the next run of the WHILE '{op.name}' if it makes no turn, as it may"
 
 
 def _add_first_turns(facts: Facts) -> list[str]:
     model = facts.model
-    loops = [op for op in _doubtful_loops(model, facts.shapes) if _can_be_turned(facts, op)]
+    loops = [op for op in _doubtful_loops(repairable_calls(facts), facts.shapes) if _can_be_turned(facts, op)]
     for loop in loops:
         _test_in_the_body(model, loop)
     return [loop.name for loop in loops]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from circle.analysis.calls import reached_from
+from circle.analysis.calls import calls_of, reached_from
 from circle.analysis.facts import Facts
 from circle.analysis.shapes import ModelShapes
 from circle.ir import Graph, Model, Operator, Tensor
@@ -51,6 +51,15 @@ def why_kept(facts: Facts, op: Operator) -> str | None:
     others = [each.graph for each in facts.model.signatures if each.graph is not facts.model.graph]
     is_fragile = any(op in graph and any(None in x.shape for x in graph.inputs) for graph in others)
     return _LATE if is_fragile else None
+
+
+def repairable_calls(facts: Facts) -> list[Operator]:
+    """All calls but those of the signatures that run only by luck."""
+    calls = calls_of(facts.model)
+    graphs = _uninferred_graphs(facts.model) if calls else []
+    if not any(_has_late_sizes(graph, facts.shapes) for graph in graphs):
+        return calls
+    return [op for op in calls if not any(op in graph for graph in graphs)]
 
 
 def _store_proved_shapes(facts: Facts) -> list[str]:
