@@ -43,8 +43,9 @@ class _Pipeline:
         if repeated:
             self._journal.warnings.append(f"the passes were still making changes after {_MOST_ROUNDS} rounds")
 
-    def run_closing_passes(self, closing: Sequence[Pass], passes: Sequence[Pass]) -> None:
+    def run_closing_passes(self, passes: Sequence[Pass]) -> None:
         """What they add may need tidying by the other passes."""
+        closing = self._policy.closing_passes(self._model)
         self._journal.add_passes(closing)
         has_changed = [self._run(each) for each in closing]
         if any(has_changed):
@@ -87,11 +88,10 @@ def run_passes(model: Model, passes: Sequence[Pass], policy: Policy) -> Journal:
     if objection:
         journal.warnings.append(f"the passes that were asked for did not run: {objection}")
     pipeline = _Pipeline(model, policy, journal)
-    closing = policy.closing_passes(pipeline.facts)
     operators = list(model.all_operators())
     pipeline.run_until_stable(every_pass)
     if list(model.all_operators()) != operators:
-        pipeline.run_closing_passes(closing, every_pass)
+        pipeline.run_closing_passes(every_pass)
     journal.close(model)
     journal.warnings += policy.warnings(pipeline.facts, journal.changes())
     if journal.rewrite_count:

@@ -118,7 +118,7 @@ class Driver:
         for each in replaced:
             if obstacle := scope.obstacle(each):
                 raise Declined(obstacle)
-            require(not self._policy.relies_on(self._facts, each), "the runtime needs this copy")
+            require(not self._policy.relies_on(self._facts, each), "the runtime relies on it")
         shared = _repeated(replacements.values())
         for old, new in replacements.items():
             self._require_equivalent(old, new)

@@ -88,8 +88,8 @@ class Policy:
     def objection(self, facts: Facts, edit: Edit) -> str | None:
         return None
 
-    def closing_passes(self, facts: Facts) -> Sequence[Pass]:
-        """They are asked for before any pass has run. They run last, and only if an operator has changed."""
+    def closing_passes(self, model: Model) -> Sequence[Pass]:
+        """They run last, and only if an operator has changed."""
         return ()
 
     def relies_on(self, facts: Facts, op: Operator) -> bool:

@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Container
-
 from circle.analysis.calls import calls_of, giving_graphs
 from circle.analysis.facts import Facts
-from circle.ir import Model, Operator, Tensor
+from circle.ir import Model, Operator
 from circle.ir.opcodes import Opcode
 from circle.rewrite.rules import Pass
 from circle.targets.copies import Copier, is_entered
 from circle.targets.forms.calls import is_sized_anew, unsized_results
-from circle.targets.forms.sizing import ComputedSizes
 from circle.targets.onert.signatures import repairable_calls
 
 
@@ -33,22 +29,9 @@ def _ends_a_branch(model: Model, op: Operator) -> bool:
     return any(op in branch for choice in choices for branch in giving_graphs(model, choice))
 
 
-def _computed_results(facts: Facts) -> set[Tensor]:
-    """The results of calls that a subgraph sizes in the run."""
-    results: set[Tensor] = set()
-    for op in calls_of(facts.model):
-        graphs = giving_graphs(facts.model, op)
-        pairs = [pair for graph in graphs for pair in zip(op.outputs, graph.outputs, strict=False)]
-        results.update(outer for outer, inner in pairs if ComputedSizes.of(facts.shapes).has(inner))
-    return results
-
-
-def _size_in_both_branches(facts: Facts, only: Container[Tensor] | None = None) -> list[str]:
+def _size_in_both_branches(facts: Facts) -> list[str]:
     model = facts.model
-    unsized = {}
-    for op in repairable_calls(facts):
-        positions = unsized_results(op, facts.shapes)
-        unsized[op] = [position for position in positions if only is None or op.outputs[position] in only]
+    unsized = {op: unsized_results(op, facts.shapes) for op in repairable_calls(facts)}
     changed = []
     for op, positions in unsized.items():
         branches = giving_graphs(model, op)
@@ -71,8 +54,3 @@ SIZE_BRANCHES = Pass(
     whole_model=_size_in_both_branches,
     restructures=True,
 )
-
-
-def keeping_computed_sizes(facts: Facts) -> Pass:
-    """For the results that are sized in the run as the model is now. A rewrite may fix the size in one branch only."""
-    return SIZE_BRANCHES._replace(whole_model=functools.partial(_size_in_both_branches, only=_computed_results(facts)))

@@ -4,46 +4,65 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from weakref import WeakKeyDictionary
 
+from circle.analysis.calls import calls_of
 from circle.analysis.facts import Facts
 from circle.analysis.shapes import ModelShapes
-from circle.ir import Model, Operator
+from circle.ir import Model, Operator, dtypes
 from circle.ir.opcodes import Opcode
 from circle.rewrite.rules import Edit, Pass, Policy
-from circle.targets.onert.branches import keeping_computed_sizes, sizes_a_branch
+from circle.targets.forms.calls import unsized_results
+from circle.targets.forms.sizing import has_computed_size
+from circle.targets.onert.branches import sizes_a_branch
 from circle.targets.onert.judging import TABLE, judge
 from circle.targets.onert.loops import loop_faults
 from circle.targets.onert.outputs import output_faults
 from circle.targets.onert.readers import SEPARATE_READERS, reader_faults, separates_readers
 from circle.targets.onert.rope import GUARD_ROPE, safe_spelling
 from circle.targets.onert.signatures import signature_faults
-from circle.targets.sharing import OWN_SUBGRAPHS, sharing_faults
+from circle.targets.sharing import sharing_faults
 from circle.targets.target import new_verdicts
 
 _MOST_NAMED = 4
 _ADVICE = "--target onert makes only what it computes rightly, and repairs what it can"
-# Without these, a model may be right only by the luck of its order and its sizes, which any rewrite can end.
-SAFE_CALLS = (OWN_SUBGRAPHS, SEPARATE_READERS)
 
 
 def is_needed_copy(facts: Facts, op: Operator) -> bool:
     return separates_readers(op) or sizes_a_branch(facts.model, op)
 
 
+def _computes_a_size(op: Operator) -> bool:
+    """Whether the operator takes a computed size, or may give one."""
+    integers = [tensor for tensor in op.outputs if tensor.dtype in dtypes.INTEGERS]
+    return has_computed_size(op) or any(has_computed_size(reader) for each in integers for reader in each.consumers)
+
+
 class Precautions(Policy):
     def __init__(self) -> None:
         self.passes = [GUARD_ROPE]
         self.spellings = {Opcode.ROPE: safe_spelling}
+        self._lucky: WeakKeyDictionary[Facts, bool] = WeakKeyDictionary()
 
-    def closing_passes(self, facts: Facts) -> Sequence[Pass]:
-        is_refused = any(TABLE.lacks(kind) for kind in {op.kind for op in facts.model.all_operators()})
-        return () if is_refused else (*SAFE_CALLS, keeping_computed_sizes(facts))
+    def closing_passes(self, model: Model) -> Sequence[Pass]:
+        """A tensor that is shared with a call survives by the luck of the order, which any rewrite can end."""
+        is_refused = any(TABLE.lacks(kind) for kind in {op.kind for op in model.all_operators()})
+        return () if is_refused else (SEPARATE_READERS,)
 
     def relies_on(self, facts: Facts, op: Operator) -> bool:
-        return is_needed_copy(facts, op)
+        return is_needed_copy(facts, op) or (_computes_a_size(op) and self._has_lucky_calls(facts))
+
+    def _has_lucky_calls(self, facts: Facts) -> bool:
+        """onert sizes some calls rightly or not by which sizes around them are computed, so those must stay."""
+        if facts not in self._lucky:
+            is_unsized = any(unsized_results(op, facts.shapes) for op in calls_of(facts.model))
+            self._lucky[facts] = is_unsized or any(sharing_faults("onert", facts.model, facts.shapes))
+        return self._lucky[facts]
 
     def objection(self, facts: Facts, edit: Edit) -> str | None:
         """Only silence is ruled out: a refusal is something that users see."""
+        if any(map(has_computed_size, edit.added)) and self._has_lucky_calls(facts):
+            return "a size that is computed could make onert miscompute a call"
         verdicts = [verdict for verdict in new_verdicts(judge, facts, edit) if not verdict.is_untested]
         if not verdicts or not all(verdict.is_wrong for verdict in verdicts):
             return None

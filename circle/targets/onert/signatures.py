@@ -54,12 +54,16 @@ def why_kept(facts: Facts, op: Operator) -> str | None:
 
 
 def repairable_calls(facts: Facts) -> list[Operator]:
-    """All calls but those of the signatures that run only by luck."""
+    """All calls but those that run only by luck: in such a signature, with a result of unknown size."""
     calls = calls_of(facts.model)
     graphs = _uninferred_graphs(facts.model) if calls else []
-    if not any(_has_late_sizes(graph, facts.shapes) for graph in graphs):
-        return calls
-    return [op for op in calls if not any(op in graph for graph in graphs)]
+    uninferred = {op for graph in graphs for op in graph.operators}
+    return [op for op in calls if op not in uninferred or all(_is_sized(facts, each) for each in op.outputs)]
+
+
+def _is_sized(facts: Facts, tensor: Tensor) -> bool:
+    shape = facts.shapes.get(tensor)
+    return shape is not None and None not in shape
 
 
 def _store_proved_shapes(facts: Facts) -> list[str]:
