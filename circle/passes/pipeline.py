@@ -45,7 +45,7 @@ class _Pipeline:
 
     def run_closing_passes(self, passes: Sequence[Pass]) -> None:
         """What they add may need tidying by the other passes."""
-        closing = self._policy.closing_passes(self._model)
+        closing = self._policy.closing_passes(self.facts)
         self._journal.add_passes(closing)
         has_changed = [self._run(each) for each in closing]
         if any(has_changed):

@@ -88,7 +88,7 @@ class Policy:
     def objection(self, facts: Facts, edit: Edit) -> str | None:
         return None
 
-    def closing_passes(self, model: Model) -> Sequence[Pass]:
+    def closing_passes(self, facts: Facts) -> Sequence[Pass]:
         """They run last, and only if an operator has changed."""
         return ()
 

@@ -4,12 +4,11 @@ from circle.ir.opcodes import Opcode
 from circle.rewrite.rules import Pass
 from circle.schema import RoPEMode
 from circle.targets.inlining import INLINE_COMPOSITES
-from circle.targets.onert import branches, loading, loops, outputs, readers, signatures, unreached
+from circle.targets.onert import loading, loops, outputs, signatures, unreached
 from circle.targets.onert.judging import judge
-from circle.targets.onert.precautions import Precautions, is_needed_copy
+from circle.targets.onert.precautions import CALL_REPAIRS, Precautions, is_needed_copy
 from circle.targets.onert.rope import REPAIR_ROPE, safe_spelling
 from circle.targets.repairs.search import repairing_rule
-from circle.targets.sharing import OWN_SUBGRAPHS
 from circle.targets.target import Target
 
 _REPAIRS = [repairing_rule(judge, mends_untested=True)]
@@ -23,9 +22,7 @@ ONERT = Target(
         unreached.REMOVE_UNREACHED,
         loading.UNUSED,
         loops.FIRST_TURN,
-        OWN_SUBGRAPHS,
-        branches.SIZE_BRANCHES,
-        readers.SEPARATE_READERS,
+        *CALL_REPAIRS,
         REPAIR_ROPE,
         Pass("repair", "repaired {} operator(s) for onert", "", _REPAIRS),
         signatures.STORED_SHAPES,

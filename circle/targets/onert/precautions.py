@@ -14,18 +14,19 @@ from circle.ir.opcodes import Opcode
 from circle.rewrite.rules import Edit, Pass, Policy
 from circle.targets.forms.calls import unsized_results
 from circle.targets.forms.sizing import has_computed_size
-from circle.targets.onert.branches import sizes_a_branch
+from circle.targets.onert.branches import SIZE_BRANCHES, sizes_a_branch
 from circle.targets.onert.judging import TABLE, judge
 from circle.targets.onert.loops import loop_faults
 from circle.targets.onert.outputs import output_faults
 from circle.targets.onert.readers import SEPARATE_READERS, reader_faults, separates_readers
 from circle.targets.onert.rope import GUARD_ROPE, safe_spelling
 from circle.targets.onert.signatures import signature_faults
-from circle.targets.sharing import sharing_faults
+from circle.targets.sharing import OWN_SUBGRAPHS, sharing_faults
 from circle.targets.target import new_verdicts
 
 _MOST_NAMED = 4
 _ADVICE = "--target onert makes only what it computes rightly, and repairs what it can"
+CALL_REPAIRS = (OWN_SUBGRAPHS, SIZE_BRANCHES, SEPARATE_READERS)
 
 
 def is_needed_copy(facts: Facts, op: Operator) -> bool:
@@ -44,10 +45,12 @@ class Precautions(Policy):
         self.spellings = {Opcode.ROPE: safe_spelling}
         self._lucky: WeakKeyDictionary[Facts, bool] = WeakKeyDictionary()
 
-    def closing_passes(self, model: Model) -> Sequence[Pass]:
-        """A tensor that is shared with a call survives by the luck of the order, which any rewrite can end."""
-        is_refused = any(TABLE.lacks(kind) for kind in {op.kind for op in model.all_operators()})
-        return () if is_refused else (SEPARATE_READERS,)
+    def closing_passes(self, facts: Facts) -> Sequence[Pass]:
+        """What a call shares survives by the luck of the operators' order, which any rewrite can end."""
+        model = facts.model
+        if any(TABLE.lacks(kind) for kind in {op.kind for op in model.all_operators()}):
+            return ()
+        return CALL_REPAIRS if any(sharing_faults("onert", model, facts.shapes)) else (SEPARATE_READERS,)
 
     def relies_on(self, facts: Facts, op: Operator) -> bool:
         return is_needed_copy(facts, op) or (_computes_a_size(op) and self._has_lucky_calls(facts))
@@ -55,8 +58,7 @@ class Precautions(Policy):
     def _has_lucky_calls(self, facts: Facts) -> bool:
         """onert sizes some calls rightly or not by which sizes around them are computed, so those must stay."""
         if facts not in self._lucky:
-            is_unsized = any(unsized_results(op, facts.shapes) for op in calls_of(facts.model))
-            self._lucky[facts] = is_unsized or any(sharing_faults("onert", facts.model, facts.shapes))
+            self._lucky[facts] = any(unsized_results(op, facts.shapes) for op in calls_of(facts.model))
         return self._lucky[facts]
 
     def objection(self, facts: Facts, edit: Edit) -> str | None:
