@@ -136,13 +136,17 @@ def test_a_part_never_replaces_the_model_that_it_is_cut_from(tmp_path):
     assert whole.read_bytes() == LLAMA.read_bytes()
 
 
-@pytest.mark.parametrize("trailer", [b"signed by the factory", b"\0\0\0\7trailer", b"PK\3\4 and no archive", b"\1"])
+@pytest.mark.parametrize(
+    "trailer", [b"signed by the factory", b"\0\0\0\7trailer", b"PK\3\4 and no archive", b"\1", bytes(20) + b"PK\3\4"]
+)
 @pytest.mark.parametrize("weights", [0, 3, 16])
 @pytest.mark.parametrize("suffix", ["circle", "tflite"])
-def test_whatever_follows_the_model_is_kept(trailer, weights, suffix, tmp_path):
+@pytest.mark.parametrize("is_external", [False, True])
+def test_whatever_follows_the_model_is_kept(trailer, weights, suffix, is_external, tmp_path):
     build = circle.GraphBuilder()
     x = build.input("x", (weights or 2,), "INT8")
     model = build.model([build.op("MAXIMUM", x, np.ones(weights, np.int8) if weights else x)])
+    model.external_buffers = is_external
     path = tmp_path / f"model.{suffix}"
     circle.save(model, path)
     assert circle.load(path).attachment is None
@@ -152,15 +156,17 @@ def test_whatever_follows_the_model_is_kept(trailer, weights, suffix, tmp_path):
     assert path.read_bytes() == content
 
 
-def test_bytes_between_the_model_and_its_archive_are_kept(tmp_path):
+def test_bytes_around_an_archive_are_kept(tmp_path):
     path = tmp_path / "model.circle"
     build = circle.GraphBuilder()
     circle.save(build.model([build.op("NEG", build.input("x", (2,)))]), path)
     path.write_bytes(path.read_bytes() + b"between")
     with zipfile.ZipFile(path, "a") as archive:
         archive.writestr("labels.txt", "cat")
+    path.write_bytes(path.read_bytes() + b"after")
     model = circle.load(path)
     model.description = "a longer description, which moves all that follows"
     circle.save(model, path)
+    assert path.read_bytes().endswith(b"after")
     assert b"betweenPK" in path.read_bytes()
     assert zipfile.ZipFile(path).read("labels.txt") == b"cat"

@@ -330,3 +330,22 @@ def test_a_loop_with_too_few_operands_is_left_alone():
     call = model.graph.operators[0]
     model.graph.rewire(call, call.inputs[:1], call.outputs)
     assert "first-turn" not in circle.optimize(model, [], target="onert").changes
+
+
+def test_a_result_that_litert_cannot_be_made_to_wait_for_is_left_as_it_is():
+    values = np.arange(6.0)
+    build = circle.GraphBuilder()
+    branches = [subgraph([], lambda inner: [inner.op("RESHAPE", inner.constant(values), [2, 3])]) for _ in range(2)]
+    model = build.model(choice(build, YES, [], like=branches[0].outputs), branches)
+    report = circle.optimize(model, [], target="litert")
+    assert report.changes == {}
+    assert "may lose" in report.warnings[0]
+
+
+def test_a_composite_with_no_attributes_does_not_pass_for_litert():
+    build = circle.GraphBuilder()
+    x = build.input("x", SHAPE)
+    result = build.op("STABLEHLO_COMPOSITE", x, like=x, decomposition_subgraph_index=1)
+    model = build.model([result], [subgraph([x], applying("NEG"))])
+    assert not is_right(model, "litert", [([X], [-X])])
+    assert "no attributes" in errors(model, target="litert")[0]

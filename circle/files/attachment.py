@@ -17,7 +17,8 @@ if TYPE_CHECKING:
     from zipfile import ZipFile
 
 _NOT_ZERO = re.compile(b"[^\0]")
-_ENTRY_MARK = b"PK\x03\x04"
+# The record that closes an archive has this many bytes before its comment.
+_END_BYTES = 22
 _END_MARK = b"PK\x05\x06"
 # A 32-bit number with this value says that the real one is in a Zip64 record.
 _FULL = 0xFFFFFFFF
@@ -39,13 +40,9 @@ class _Header(NamedTuple):
 
 
 def find_attachment(file: MappedFile, end: int) -> Buffer | None:
-    """All that follows a model that ends at `end`, but for zeros that only pad it."""
+    """All that follows a model that ends at `end`, unless it is all zeros."""
     size = len(file.data)
-    content = _NOT_ZERO.search(file.view, end)
-    if content is None:
-        return None
-    start = content.start() if file.read(content.start(), len(_ENTRY_MARK)) == _ENTRY_MARK else end
-    return Buffer.within(file, start, size - start)
+    return Buffer.within(file, end, size - end) if _NOT_ZERO.search(file.view, end) else None
 
 
 def is_archive(attachment: Buffer) -> bool:
@@ -75,7 +72,7 @@ def _opened(data: bytes | memoryview) -> ZipFile | None:
 
 
 def _directory(archive: ZipFile, old: bytes, shift: int) -> bytes:
-    """The directory `old`, and the records that close it, for an archive that starts at `shift`."""
+    """The directory `old`, with all that follows it, for an archive that starts at `shift`."""
     records = []
     position = 0
     for entry in archive.filelist:
@@ -92,7 +89,9 @@ def _directory(archive: ZipFile, old: bytes, shift: int) -> bytes:
         header = header._replace(size=size, packed_size=packed_size, offset=offset, extra_length=len(extra))
         records.append(_HEADER.pack(*header) + name + extra + entry.comment)
     directory = b"".join(records)
-    return directory + _closing(len(records), len(directory), archive.start_dir + shift, archive.comment)
+    closing = _closing(len(records), len(directory), archive.start_dir + shift, archive.comment)
+    after_the_archive = old[old.rfind(_END_MARK) + _END_BYTES + len(archive.comment) :]
+    return directory + closing + after_the_archive
 
 
 def _without_zip64(extra: bytes) -> bytes:

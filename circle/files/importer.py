@@ -79,7 +79,7 @@ class _Importer:
             model.metadata.append(Metadata(entry.name or "", buffer))
         model.metadata_buffers = [self._buffer_at(index, "metadata") for index in root.metadata_buffer or ()]
         model.external_buffers = any(_lies_outside(record.offset) for record in root.buffers or ())
-        model.attachment = find_attachment(self._file, self._reader.end)
+        model.attachment = find_attachment(self._file, self._reader.end(is_padded=not model.external_buffers))
         model.unsupported = self._unsupported(graphs)
         model.layout = self._layout(model)
         return model

@@ -101,13 +101,13 @@ class Reader:
                 self._unreleased = 0
         return self._buffers[offset, size]
 
-    @property
-    def end(self) -> int:
-        """Where the model ends, with its padding, once all of it has been read."""
+    def end(self, *, is_padded: bool) -> int:
+        """Where the model ends, once all of it has been read. A flatbuffer is padded; weights after it are not."""
         end = min(self._furthest, self._size)
         ends_in_weights = any(offset + size == end for offset, size in self._buffers if size)
-        padding = self._data[end : end + -end % (ALIGNMENT if ends_in_weights else _WORD)]
-        return end if any(padding) else end + len(padding)
+        missing = -end % (ALIGNMENT if ends_in_weights else _WORD)
+        padding = self._data[end : end + missing]
+        return end + len(padding) if is_padded and not any(padding) else end
 
     def _out_of_range(self) -> CircleError:
         return CircleError(f"cut short or damaged: an offset points outside its {self._size:,} bytes")

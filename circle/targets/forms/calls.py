@@ -20,6 +20,8 @@ def call_traits(subject: Subject) -> Iterator[str]:
     yield from (f"a value of {kind_of(tensor)}" for tensor in (*op.operands, *op.outputs))
     if any(None in subject.shape_of(tensor) for tensor in op.outputs):
         yield "a result whose size varies"
+    if op.opcode is Opcode.STABLEHLO_COMPOSITE and None in (op.option("name"), op.option("composite_attributes")):
+        yield "no name or no attributes"
     if unsized_results(op, subject.shapes):
         yield UNSIZED_RESULT
 

@@ -15,7 +15,7 @@ from circle.targets.decompositions import decompose_instance_norm, decompose_rms
 from circle.targets.litert.foreseen import DELAY_RESULTS, delays_a_result, foreseen_faults
 from circle.targets.litert.idle import REMOVE_IDLE, idle_faults
 from circle.targets.litert.outputs import COPY_OUTPUTS, output_faults
-from circle.targets.litert.resizing import HIDE_SIZES, hides_a_size, resizing_faults
+from circle.targets.litert.resizing import HIDE_SIZES, is_part_of_a_repair, resizing_faults
 from circle.targets.measured import litert
 from circle.targets.repairs.search import repairing_rule
 from circle.targets.sharing import OWN_SUBGRAPHS, sharing_faults
@@ -46,7 +46,7 @@ def _model_faults(model: Model, shapes: ModelShapes) -> Iterator[str]:
 
 
 def _is_needed_copy(facts: Facts, op: Operator) -> bool:
-    return hides_a_size(facts, op) or delays_a_result(op)
+    return is_part_of_a_repair(facts, op) or delays_a_result(op)
 
 
 def _why_fragile(model: Model) -> str | None:

@@ -9,20 +9,21 @@ from collections.abc import Iterator
 
 from circle.analysis.calls import giving_graphs
 from circle.analysis.facts import Facts
-from circle.ir import Graph, Model, Operator, Tensor, dtypes
+from circle.ir import Graph, Model, Operator, Tensor
 from circle.ir.opcodes import Opcode
 from circle.rewrite.rules import Pass
 from circle.schema import TensorType
 from circle.targets.copies import Copier, is_entered
 
-# LiteRT leaves these to the run, and each gives x for (x, x).
-_UNFORESEEN = (Opcode.MAXIMUM, Opcode.LOGICAL_OR)
+_NUMBERS = "FLOAT16 FLOAT32 INT8 INT16 INT32 INT64 UINT8"
+# For each type that has one, an operator that gives x for (x, x), and that LiteRT leaves to the run.
+_DELAYING = {TensorType[name]: Opcode.MAXIMUM for name in _NUMBERS.split()} | {TensorType.BOOL: Opcode.LOGICAL_OR}
 
 
 def _foreseen_tensors(graph: Graph) -> set[Tensor]:
     foreseen: set[Tensor] = set()
     for op in graph.running_order():
-        if op.subgraphs or not op.operands or op.opcode in _UNFORESEEN:
+        if op.subgraphs or not op.operands or op.opcode in _DELAYING.values():
             continue
         reads_no_values = op.opcode in (Opcode.SHAPE, Opcode.RANK)
         if reads_no_values or all(tensor.is_constant or tensor in foreseen for tensor in op.operands):
@@ -31,6 +32,7 @@ def _foreseen_tensors(graph: Graph) -> set[Tensor]:
 
 
 def _foreseen_outputs(model: Model) -> Iterator[tuple[Graph, int]]:
+    """A WHILE is safe: it copies its body's outputs after each turn."""
     graphs = [
         graph for op in model.all_operators() if op.opcode is not Opcode.WHILE for graph in giving_graphs(model, op)
     ]
@@ -46,19 +48,17 @@ def foreseen_faults(model: Model) -> Iterator[str]:
 
 
 def delays_a_result(op: Operator) -> bool:
-    return op.opcode in _UNFORESEEN and op.outputs[0].is_output and len(set(op.inputs)) == 1
+    return op.opcode in _DELAYING.values() and op.outputs[0].is_output and len(set(op.inputs)) == 1
 
 
 def _delay_results(facts: Facts) -> list[str]:
     delayed = []
     for graph, position in list(_foreseen_outputs(facts.model)):
         result = graph.outputs[position]
-        is_number = result.dtype in dtypes.FLOATS or result.dtype in dtypes.INTEGERS
-        if is_entered(facts.model, graph) or not (is_number or result.dtype is TensorType.BOOL):
+        if is_entered(facts.model, graph) or result.dtype not in _DELAYING:
             continue
         copier = Copier(facts, graph)
-        opcode = Opcode.MAXIMUM if is_number else Opcode.LOGICAL_OR
-        copier.replace_output(position, copier.op(opcode, result, result, like=result))
+        copier.replace_output(position, copier.op(_DELAYING[result.dtype], result, result, like=result))
         delayed.append(result.name)
     return delayed
 

@@ -27,6 +27,7 @@ def _overwritten_outputs(body: Graph, shapes: ModelShapes) -> list[int]:
             continue
         shape = shapes.get(result)
         may_be_resized = shape is None or None in shape
+        # In (x, y) -> (x + y, x), x has been replaced when it is copied to y.
         if may_be_resized or replaced[result] < position:
             positions.append(position)
     return positions

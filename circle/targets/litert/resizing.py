@@ -18,17 +18,17 @@ from circle.targets.copies import Copier, is_entered
 
 
 def _wavering_calls(model: Model, shapes: ModelShapes) -> Iterator[tuple[Operator, int]]:
-    """Each comes with the position of such a result."""
+    """Each call, with the position of one result that may change its size. Hiding one keeps all from being planned."""
     for op in calls_of(model):
         if not any(None in (shapes.get(tensor) or ()) for tensor in op.operands):
             continue
         outputs = giving_graphs(model, op)[0].outputs[: len(op.outputs)]
         positions = [position for position in range(len(outputs)) if may_resize(op, position, shapes)]
-        if positions and not any(map(_hides_its_size, outputs)):
+        if positions and not any(map(_has_hidden_size, outputs)):
             yield op, positions[0]
 
 
-def _hides_its_size(tensor: Tensor) -> bool:
+def _has_hidden_size(tensor: Tensor) -> bool:
     """LiteRT works out SHAPE ahead of the run, but not MAXIMUM."""
     op = tensor.producer
     if op is None or op.opcode is not Opcode.RESHAPE or len(op.operands) != 2:
@@ -37,11 +37,13 @@ def _hides_its_size(tensor: Tensor) -> bool:
     return sizes is not None and sizes.opcode is Opcode.MAXIMUM
 
 
-def hides_a_size(facts: Facts, op: Operator) -> bool:
+def is_part_of_a_repair(facts: Facts, op: Operator) -> bool:
     """Whether the operator is the RESHAPE or the MAXIMUM of a repair."""
     if op.opcode is Opcode.MAXIMUM:
-        return any(hides_a_size(facts, reader) for reader in op.outputs[0].consumers if reader.opcode is Opcode.RESHAPE)
-    if op.opcode is not Opcode.RESHAPE or not op.outputs[0].is_output or not _hides_its_size(op.outputs[0]):
+        return any(
+            is_part_of_a_repair(facts, reader) for reader in op.outputs[0].consumers if reader.opcode is Opcode.RESHAPE
+        )
+    if op.opcode is not Opcode.RESHAPE or not op.outputs[0].is_output or not _has_hidden_size(op.outputs[0]):
         return False
     return not any(op in entry.graph for entry in facts.model.entry_points())
 

@@ -27,13 +27,14 @@ def diagonal_by_a_mask(build: Build, op: Operator) -> Tensor:
     rows, columns = known([rows, columns])
     require(rows * columns <= _MOST_PLACES, "its mask would be too large")
     others = op.operands[0] if op.opcode is Opcode.MATRIX_SET_DIAG else build.constant(0, diagonal.dtype)
+    # The diagonal is as long as the shorter side, and is repeated along the other.
     spread = reshaped(build, diagonal, (*batch, rows, 1) if rows < columns else (*batch, 1, columns))
     return build.op(Opcode.SELECT_V2, np.eye(rows, columns, dtype=bool), spread, others)
 
 
 @repair("SCATTER_ND")
 def scattered_by_a_sum(build: Build, op: Operator) -> Tensor:
-    """Each row of the result sums the updates that name it. A product with ones and zeros would spread an infinity."""
+    """Each row sums the updates that name it. They are selected, since 0 times an infinity would be NaN."""
     require_plain(op)
     indices, updates, _ = op.operands
     shape = known(build.scope.shape(op.outputs[0]))
