@@ -42,6 +42,13 @@ def giving_graphs(model: Model, op: Operator) -> list[Graph]:
     return [model.graphs[index] for index in indices]
 
 
+def all_giving_graphs(model: Model) -> list[tuple[Operator, Graph]]:
+    """Each with its operator, which may also be a composite."""
+    if len(model.graphs) == 1:
+        return []
+    return [(op, graph) for op in model.all_operators() for graph in giving_graphs(model, op)]
+
+
 def is_read_by_a_call(tensor: Tensor) -> bool:
     return any(map(is_call, tensor.consumers))
 

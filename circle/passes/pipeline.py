@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from circle.analysis.calls import called_graphs
+from circle.analysis.calls import called_graphs, reached_from
 from circle.analysis.facts import Facts
 from circle.analysis.structure import require_sound
 from circle.ir import Model
@@ -75,7 +75,7 @@ class _Pipeline:
         """A subgraph goes with its last caller."""
         model = self._model
         roots = self._roots.intersection(model.graphs)
-        if uncalled := set(model.graphs) - roots - called_graphs(model, roots):
+        if uncalled := set(model.graphs) - reached_from(model, roots):
             remove_subgraphs(model, uncalled)
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from circle.analysis.calls import giving_graphs
+from circle.analysis.calls import all_giving_graphs
 from circle.analysis.facts import Facts
 from circle.ir import Graph, Model, Operator, Tensor
 from circle.ir.opcodes import Opcode
@@ -33,9 +33,7 @@ def _foreseen_tensors(graph: Graph) -> set[Tensor]:
 
 def _foreseen_outputs(model: Model) -> Iterator[tuple[Graph, int]]:
     """A WHILE is safe: it copies its body's outputs after each turn."""
-    graphs = [
-        graph for op in model.all_operators() if op.opcode is not Opcode.WHILE for graph in giving_graphs(model, op)
-    ]
+    graphs = [graph for op, graph in all_giving_graphs(model) if op.opcode is not Opcode.WHILE]
     for graph in dict.fromkeys(graphs):
         foreseen = _foreseen_tensors(graph)
         yield from ((graph, position) for position, tensor in enumerate(graph.outputs) if tensor in foreseen)

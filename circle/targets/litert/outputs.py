@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from circle.analysis.calls import calls_of, giving_graphs
+from circle.analysis.calls import all_giving_graphs, calls_of
 from circle.analysis.facts import Facts
 from circle.analysis.shapes import ModelShapes
 from circle.ir import Graph, Model, Operator
@@ -35,11 +35,10 @@ def _overwritten_outputs(body: Graph, shapes: ModelShapes) -> list[int]:
 
 def _shared_outputs(model: Model, shapes: ModelShapes) -> Iterator[tuple[Operator, Graph, list[int]]]:
     """Each operator with a subgraph, and the outputs of that which need a tensor of their own."""
-    for op in model.all_operators():
-        for graph in giving_graphs(model, op):
-            positions = _overwritten_outputs(graph, shapes) if op.opcode is Opcode.WHILE else _repeated_outputs(graph)
-            if positions:
-                yield op, graph, positions
+    for op, graph in all_giving_graphs(model):
+        positions = _overwritten_outputs(graph, shapes) if op.opcode is Opcode.WHILE else _repeated_outputs(graph)
+        if positions:
+            yield op, graph, positions
 
 
 def _deep_conditions(model: Model, shapes: ModelShapes) -> Iterator[tuple[Operator, Graph]]:
