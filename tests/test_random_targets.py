@@ -38,9 +38,13 @@ def test_litert_stays_right_on_a_model_whose_variable_it_may_read_too_early():
 
 @pytest.mark.parametrize(
     ("runtime", "hard_seeds"),
-    [pytest.param("onert", [414, 1367, 1842, 2770, 4814, 5085, 8352], marks=needs_onert), ("litert", [465, 1793])],
+    [
+        pytest.param("onert", [107, 110, 116, 414, 1367, 1842, 2770, 4814, 5085, 8352], marks=needs_onert),
+        ("litert", [465, 1793]),
+    ],
 )
 def test_the_promise_holds_for_control_flow(runtime, hard_seeds):
     outcomes, breaches = judge_all(runtime, [*range(COUNT), *hard_seeds], take_control_step)
     assert breaches == []
+    assert outcomes["wrong, then right"] > 0
     assert outcomes["refused, then right"] > 0

@@ -349,3 +349,51 @@ def test_a_composite_with_no_attributes_does_not_pass_for_litert():
     model = build.model([result], [subgraph([x], applying("NEG"))])
     assert not is_right(model, "litert", [([X], [-X])])
     assert "no attributes" in errors(model, target="litert")[0]
+
+
+@pytest.mark.parametrize("passes", REPAIRS)
+def test_a_branch_may_give_truths_that_follow_from_constants(passes):
+    truths = normal(64) > 0
+    build = circle.GraphBuilder()
+    branches = [subgraph([], lambda inner: [inner.op("RESHAPE", inner.constant(truths), [8, 8])]) for _ in range(2)]
+    model = build.model(choice(build, YES, [], like=branches[0].outputs), branches)
+    assert "shapes alone" in errors(model, target="litert")[0]
+    circle.optimize(model, passes, target="litert")
+    assert "LOGICAL_OR" in kinds(model)
+    assert errors(model, target="litert") == []
+    assert is_right(model, "litert", [([], [truths.reshape(8, 8)])] * 2)
+
+
+@pytest.mark.parametrize("passes", REPAIRS)
+def test_a_branch_may_compute_something_from_constants_and_drop_it(passes):
+    def idle_branch(inner, x):
+        layer = inner.op("FULLY_CONNECTED", normal(4, 2), normal(8, 2), normal(8))
+        inner.multi_op("SPLIT", -1, inner.op("RESHAPE", layer, [4, 2, 4]), num_splits=2)
+        return [x]
+
+    build = circle.GraphBuilder()
+    x = build.input("x", (2,))
+    image = build.input("image", (6, 4, 2, 3))
+    (result,) = choice(build, YES, [x])
+    # XNNPACK needs more memory for these than for the branch.
+    margins = [[0, 0], [1, 1], [1, 1], [0, 0]]
+    shifted = build.op("ADD", image, build.op("SUM", result, [0]))
+    padded = build.op("PAD", build.op("PAD", shifted, margins), margins)
+    model = build.model([build.op("TANH", padded)], [subgraph([x], idle_branch), subgraph([x], lambda _, x: [x])])
+    inputs = [normal(2), normal(6, 4, 2, 3)]
+    expected = np.tanh(np.pad(inputs[1] + inputs[0].sum(), 2 * np.array(margins)))
+    assert_is_named_and_repaired(model, "litert", [(inputs, [expected])] * 3, "drops it", passes)
+
+
+@pytest.mark.parametrize("passes", REPAIRS)
+def test_two_loops_may_share_their_subgraphs_at_two_sizes(passes):
+    build = circle.GraphBuilder()
+    start = build.constant(np.int32([0]))
+    values = [build.input("x", SHAPE), build.input("y", (1, 3))]
+    indices = {"cond_subgraph_index": 1, "body_subgraph_index": 2}
+    results = [build.multi_op("WHILE", start, value, like=[start, value], **indices)[1] for value in values]
+    condition = subgraph([start, ANY_LENGTH], lambda inner, i, _: [inner.op("LESS", i, 2)])
+    body = subgraph([start, ANY_LENGTH], lambda inner, i, x: [inner.op("ADD", i, 1), inner.op("SIN", x)])
+    model = build.model([build.op("NEG", result) for result in results], [condition, body])
+    runs = [([X, Y[:1]], [-np.sin(np.sin(X)), -np.sin(np.sin(Y[:1]))])] * 2
+    assert_is_named_and_repaired(model, "litert", runs, "another call", passes)
